@@ -1,0 +1,37 @@
+PYTHON ?= python3
+export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
+
+.PHONY: setup demo test test-full lint bench lock
+
+setup: .venv/.ready .tools/.ready
+
+.venv/.ready: pyproject.toml requirements.txt
+	test -x .venv/bin/python || $(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet --no-compile --no-deps -r requirements.txt -e .
+	touch $@
+
+.tools/.ready: scripts/install_tools.py | .venv/.ready
+	.venv/bin/python scripts/install_tools.py base
+	touch $@
+
+demo: setup
+	@.venv/bin/python examples/demo/demo.py
+
+test: setup
+	.venv/bin/pytest -q -n 2
+
+test-full: test
+	.venv/bin/pytest -q -m heavy
+
+lint: setup
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+bench: setup
+	.venv/bin/python -m tests.bench.toll
+
+lock: setup
+	.venv/bin/uv pip compile --quiet --universal --python-version 3.11 --extra dev \
+		--no-header --no-annotate pyproject.toml -o requirements.txt

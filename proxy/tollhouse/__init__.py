@@ -1,0 +1,1 @@
+"""Tollhouse, a transparent MCP proxy. Its modules are internal unless docs/architecture.md names them."""

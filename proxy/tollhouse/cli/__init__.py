@@ -1,0 +1,25 @@
+"""The `tollhouse` command. Each command imports what it needs when it runs, so that --help is quick."""
+
+from typing import Any
+
+import click
+
+from tollhouse.errors import TollhouseError, UsageError
+
+
+class _Tollhouse(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except TollhouseError as error:
+            click.echo(f"tollhouse: {error}", err=True)
+            ctx.exit(2 if isinstance(error, UsageError) else 1)
+
+
+@click.group(cls=_Tollhouse, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="tollhouse")
+def main() -> None:
+    """A transparent MCP proxy: each tool call is classified, decided in OPA and signed into a log.
+
+    Example: tollhouse wrap -- mcp-server-git
+    """

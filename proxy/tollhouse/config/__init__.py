@@ -1,0 +1,1 @@
+"""tollhouse.yaml: typed models and loading."""

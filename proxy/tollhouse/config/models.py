@@ -1,0 +1,152 @@
+"""The keys of tollhouse.yaml. docs/configuration.md describes each."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from platformdirs import user_state_path
+from pydantic import Field, field_validator, model_validator
+
+from tollhouse.config.executor import ExecutorConfig
+from tollhouse.config.secrets import SecretConfig, SecretSource
+from tollhouse.config.values import (
+    Address,
+    Count,
+    Expanded,
+    FilePath,
+    HeaderName,
+    HeaderValue,
+    HttpUrl,
+    ListenAddress,
+    Seconds,
+    Text,
+    UpstreamName,
+    VariableName,
+    matching,
+)
+from tollhouse.config.yaml_file import Section, mistake, nearest
+
+
+class UpstreamConfig(Section):
+    url: HttpUrl | None = None
+    headers: dict[HeaderName, HeaderValue] = {}
+    command: Annotated[list[Text], Field(min_length=1)] | None = None
+    env: dict[VariableName, Expanded] = {}
+    shared: bool = False
+    prefix: Annotated[str, matching(r"[A-Za-z0-9_.-]*", "letters, digits, '.', '-' and '_'")] | None = None
+    max_in_flight: Count = 256
+
+    @model_validator(mode="after")
+    def _one_transport(self) -> Self:
+        if (self.url is None) == (self.command is None):
+            raise mistake("give either 'url' or 'command'")
+        if self.url and (self.env or self.shared):
+            raise mistake("only for an upstream with a 'command'", "env" if self.env else "shared")
+        if self.command and self.headers:
+            raise mistake("only for an upstream with a 'url'; use 'env'", "headers")
+        return self
+
+
+class PolicyConfig(Section):
+    path: FilePath | None = None
+    engine: Literal["embedded", "server"] = "embedded"
+    url: (
+        Annotated[str, matching(r"(https?://[^/]|unix:///).*", "http://…, https://… or unix:///…")] | None
+    ) = None
+
+    @model_validator(mode="after")
+    def _url_goes_with_server(self) -> Self:
+        if self.engine == "server" and self.url is None:
+            raise mistake("the server engine needs 'url'", "engine")
+        if self.engine == "embedded" and self.url is not None:
+            raise mistake("only for 'engine: server'", "url")
+        return self
+
+
+class TokenConfig(Section):
+    subject: Annotated[str, Field(min_length=1)]
+    groups: list[str] = []
+    source: SecretSource = Field(alias="from")
+
+
+class AuthConfig(Section):
+    tokens: Annotated[list[TokenConfig], Field(min_length=1)]
+
+
+class ApprovalsConfig(Section):
+    # Common clients give up on a call after 60 s.
+    hold_seconds: Seconds = 45
+    expire_seconds: Annotated[Seconds, Field(gt=0)] = 900
+
+
+class AuditConfig(Section):
+    dir: FilePath | None = None
+    key: FilePath | None = None
+    sync: Literal["always", "writes", "never"] = "writes"
+
+
+class LimitsConfig(Section):
+    message_mb: Count = 64
+    header_kb: Count = 64
+    sessions: Count = 10_000
+    processes: Count = 64
+    idle_seconds: Annotated[Seconds, Field(gt=0)] = 3600
+    drain_seconds: Seconds = 25
+
+    @property
+    def message_bytes(self) -> int:
+        return self.message_mb * 2**20
+
+
+def default_state_dir() -> Path:
+    return user_state_path("tollhouse")
+
+
+class Config(Section):
+    version: Literal[1] = 1
+    listen: ListenAddress = Address("127.0.0.1", 8080)
+    admin: ListenAddress = Address("127.0.0.1", 8081)
+    allowed_hosts: list[str] = []
+    allowed_origins: list[str] = []
+    environment: str = "production"
+    enforcement: Literal["enforce", "observe"] = "enforce"
+    state_dir: FilePath = Field(default_factory=default_state_dir)
+    upstreams: dict[UpstreamName, UpstreamConfig] = {}
+    offer_stateless: bool = False
+    policy: PolicyConfig = Field(default_factory=PolicyConfig)
+    auth: AuthConfig | None = None
+    secrets: dict[str, SecretConfig] = {}
+    approvals: ApprovalsConfig = Field(default_factory=ApprovalsConfig)
+    executor: ExecutorConfig = Field(default_factory=ExecutorConfig)
+    audit: AuditConfig = Field(default_factory=AuditConfig)
+    limits: LimitsConfig = Field(default_factory=LimitsConfig)
+
+    @property
+    def audit_dir(self) -> Path:
+        return self.audit.dir or self.state_dir / "audit"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_empty_sections(cls, given: Any) -> Any:
+        # A section whose lines are all commented out is null.
+        return {k: v for k, v in given.items() if v is not None} if isinstance(given, dict) else given
+
+    @field_validator("auth", mode="before")
+    @classmethod
+    def _opt_out(cls, value: Any) -> Any:
+        if isinstance(value, str) and value.lower() != "none":
+            raise mistake("expected 'none', or keys such as 'tokens'")
+        return None if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if "auth" not in self.model_fields_set and not self.listen.is_loopback:
+            raise mistake("an address beyond loopback needs 'auth' (or 'auth: none')", "listen")
+        for name, secret in self.secrets.items():
+            upstream, where = secret.to.upstream, ("secrets", name, "to", "upstream")
+            if upstream is None:
+                continue
+            if upstream not in self.upstreams:
+                raise mistake(f"unknown upstream {upstream!r}; {nearest(upstream, self.upstreams)}", *where)
+            if self.upstreams[upstream].url is None:
+                raise mistake(f"{upstream!r} is a command, which takes no headers; use its 'env'", *where)
+        return self

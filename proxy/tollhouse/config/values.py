@@ -1,0 +1,92 @@
+"""The kinds of value that config keys take."""
+
+import ipaddress
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo
+from yarl import URL
+
+from tollhouse.config.yaml_file import mistake
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    @property
+    def is_loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def _address(value: Any) -> Address:
+    match = re.fullmatch(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+)):(\d{1,5})", str(value).lower())
+    if not match or int(match[3]) > 65535:
+        raise mistake("expected host:port, such as 127.0.0.1:8080")
+    return Address(match[1] or match[2], int(match[3]))
+
+
+def _beside_file(path: Path, info: ValidationInfo) -> Path:
+    folder: Path = (info.context or {}).get("folder") or Path.cwd()
+    return folder / path.expanduser()
+
+
+def _text(value: Any) -> Any:
+    # People write `PORT: 8080` and `DEBUG: true` without quotes.
+    return str(value).lower() if isinstance(value, bool | int) else value
+
+
+def matching(pattern: str, expected: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise mistake(f"expected {expected}")
+        return value
+
+    return AfterValidator(check)
+
+
+def _expand(value: str, info: ValidationInfo) -> str:
+    def lookup(match: re.Match[str]) -> str:
+        if match[1] not in os.environ:
+            raise mistake(f"the environment variable {match[1]} is not set")
+        return os.environ[match[1]]
+
+    # Commands that only read the log or the store must work without the proxy's environment.
+    return re.sub(r"\$\{(\w+)\}", lookup, value) if (info.context or {}).get("expand") else value
+
+
+def _http_url(value: str, info: ValidationInfo) -> str:
+    if "${" in value and not (info.context or {}).get("expand"):
+        return value
+    try:
+        url = URL(value)
+        valid = url.scheme in ("http", "https") and url.host and url.port
+    except ValueError:
+        valid = False
+    if not valid:
+        raise mistake("expected a URL that starts with http:// or https://")
+    return value
+
+
+FilePath = Annotated[Path, AfterValidator(_beside_file)]
+Text = Annotated[str, BeforeValidator(_text), matching(r"[^\x00]*", "text without a NUL character")]
+Expanded = Annotated[Text, AfterValidator(_expand)]
+HeaderName = Annotated[str, matching(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+", "an HTTP header name")]
+HeaderValue = Annotated[Expanded, matching(r"[^\x00-\x08\x0a-\x1f\x7f]*", "a header value on one line")]
+VariableName = Annotated[str, matching(r"[^=\x00]+", "the name of an environment variable")]
+UpstreamName = Annotated[
+    str,
+    matching(r"(?!.*__)[A-Za-z0-9][A-Za-z0-9_.-]*", "a name of letters, digits, '.', '-' and single '_'"),
+]
+Seconds = Annotated[float, Field(ge=0, le=365 * 86400, strict=True)]
+Count = Annotated[int, Field(gt=0, strict=True)]
+ListenAddress = Annotated[Address, PlainValidator(_address)]
+HttpUrl = Annotated[Expanded, AfterValidator(_http_url)]

@@ -1,0 +1,176 @@
+"""Read a YAML file that a person wrote into a model. An error names the file, the line and the key."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+import yaml
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic_core import ErrorDetails, PydanticCustomError
+
+from tollhouse.errors import UsageError
+
+MAX_BYTES = 4 * 1024 * 1024
+MAX_DEPTH = 50
+# Aliases let a small file stand for a huge one.
+MAX_VALUES = 500_000
+
+ModelT = TypeVar("ModelT", bound=BaseModel)
+
+
+def nearest(word: str, valid: Iterable[str]) -> str:
+    """The end of an error message: the valid word most like `word`, or else all of them."""
+    choices = sorted(valid)
+    if match := get_close_matches(word.lower(), choices, n=1, cutoff=0.5):
+        return f"did you mean {match[0]!r}?"
+    return f"expected one of: {', '.join(choices)}" if choices else "none is defined"
+
+
+def mistake(message: str, *path: str | int) -> PydanticCustomError:
+    """For a validator to raise: `path` leads from the validated value to the key at fault."""
+    return PydanticCustomError("mistake", "{message}", {"message": message, "path": path})
+
+
+class Section(BaseModel):
+    """A mapping with fixed keys. Keys and fixed words are read in any letter case."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fold_case(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        words_by_key = _fixed_words(cls)
+        folded = {}
+        for written, value in given.items():
+            key = str(written).lower()
+            if key not in words_by_key:
+                raise mistake(f"unknown key; {nearest(key, words_by_key)}", str(written))
+            if key in folded:
+                raise mistake(f"duplicate key: {key!r} is also given in another letter case", written)
+            words, only_words = words_by_key[key]
+            if isinstance(value, str) and value.lower() in words:
+                value = value.lower()
+            elif isinstance(value, str) and only_words:
+                raise mistake(f"unknown value {value!r}; {nearest(value, words)}", written)
+            folded[key] = value
+        return folded
+
+
+@cache
+def _fixed_words(model: type[BaseModel]) -> dict[str, tuple[set[str], bool]]:
+    """For each key: the words of its `Literal`, and whether no other text is valid."""
+    result = {}
+    for name, field in model.model_fields.items():
+        is_literal = get_origin(field.annotation) is Literal
+        options = [field.annotation] if is_literal else list(get_args(field.annotation))
+        literals = [option for option in options if get_origin(option) is Literal]
+        words = {word for literal in literals for word in get_args(literal) if isinstance(word, str)}
+        only_words = bool(words) and all(option in literals or option is type(None) for option in options)
+        result[field.alias or name] = (words, only_words)
+    return result
+
+
+def load_model(path: Path, model: type[ModelT], context: dict[str, Any] | None = None) -> ModelT:
+    """Raises UsageError. An empty file is an empty mapping."""
+    root, document = _parse(path)
+    try:
+        return model.model_validate({} if document is None else document, context=context)
+    except ValidationError as error:
+        problems = dict.fromkeys(_describe(path, root, problem) for problem in error.errors())
+        raise UsageError("\n".join(problems)) from None
+
+
+def _parse(path: Path) -> tuple[yaml.Node | None, Any]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise UsageError(f"{path}: the file is larger than {MAX_BYTES // 2**20} MiB")
+        _check_depth(path, data)
+        loader = yaml.CSafeLoader(data)
+        root = loader.get_single_node()
+        if root is None:
+            return None, None
+        _check_keys(path, root)
+        return root, loader.construct_document(root)
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        # The error's own text would quote the line, which may hold a credential.
+        mark = error.problem_mark
+        line = mark.line + 1 if mark else 1
+        has_tab = any(text.lstrip(b" ").startswith(b"\t") for text in data.splitlines()[line - 1 : line])
+        cause = (
+            "indent with spaces, not tabs" if has_tab else f"{error.context or ''} {error.problem}".strip()
+        )
+        raise UsageError(f"{path}:{line}: not valid YAML: {cause}") from None
+    except yaml.reader.ReaderError as error:
+        raise UsageError(f"{path}: not UTF-8 text at byte {error.position}: {error.reason}") from None
+    except ValueError as error:
+        raise UsageError(f"{path}: not valid YAML: {error}") from None
+
+
+def _check_depth(path: Path, data: bytes) -> None:
+    # Before composing, because libyaml's composer recurses on the C stack.
+    depth = 0
+    for event in yaml.parse(data, yaml.CSafeLoader):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_DEPTH:
+            raise UsageError(f"{path}: values are nested more than {MAX_DEPTH} deep")
+
+
+def _check_keys(path: Path, root: yaml.Node) -> None:
+    nodes = [root]
+    for node in nodes:
+        if len(nodes) > MAX_VALUES:
+            raise UsageError(f"{path}: more than {MAX_VALUES:,} values, counting each use of an alias")
+        if isinstance(node, yaml.SequenceNode):
+            nodes.extend(node.value)
+        elif isinstance(node, yaml.MappingNode):
+            lines: dict[str, int] = {}
+            for key, value in node.value:
+                line = key.start_mark.line + 1
+                if not isinstance(key, yaml.ScalarNode):
+                    raise UsageError(f"{path}:{line}: a key must be text; quote a value that has braces")
+                if key.value in lines:
+                    first = lines[key.value]
+                    raise UsageError(
+                        f"{path}:{line}: duplicate key {key.value!r}, first given on line {first}"
+                    )
+                lines[key.value] = line
+                if key.value != "<<":
+                    # YAML 1.1 would read the keys `on`, `no` and `404` as other types.
+                    key.tag = "tag:yaml.org,2002:str"
+                nodes.append(value)
+
+
+def _describe(path: Path, root: yaml.Node | None, problem: ErrorDetails) -> str:
+    line, keys = _locate(root, (*problem["loc"], *problem.get("ctx", {}).get("path", ())))
+    message = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "missing":
+        message = f"the key {problem['loc'][-1]!r} is required"
+    elif problem["type"] in ("model_type", "dict_type"):
+        message = "expected keys and values here"
+    where = ".".join(key if key.isprintable() else repr(key) for key in keys)
+    return f"{path}:{line}: {where + ': ' if where else ''}{message}"
+
+
+def _locate(node: yaml.Node | None, location: Sequence[str | int]) -> tuple[int, list[str]]:
+    """The line and the keys as written. Steps that are not in the file, such as a union's arm, drop out."""
+    line, keys = 1, []
+    for step in location:
+        if isinstance(node, yaml.MappingNode):
+            pairs = [pair for pair in node.value if pair[0].value.lower() == str(step).lower()]
+            if pairs:
+                key, node = next((pair for pair in pairs if pair[0].value == step), pairs[0])
+                line = key.start_mark.line + 1
+                keys.append(key.value)
+        elif isinstance(node, yaml.SequenceNode) and isinstance(step, int) and step < len(node.value):
+            node = node.value[step]
+            line = node.start_mark.line + 1
+            keys.append(str(step))
+    return line, keys

@@ -1,0 +1,34 @@
+"""Install the programs that development needs from conda-forge, and link them into .tools/bin."""
+
+import asyncio
+import sys
+from pathlib import Path
+
+from rattler import VirtualPackage, install, solve
+
+TOOLS = Path(__file__).resolve().parent.parent / ".tools"
+
+# Each group is its own environment: {package spec: the programs to link}.
+GROUPS = {
+    # The stock Wasm is reproducible only with the OPA version that built it.
+    "base": {"opa==1.17.0": ["opa"], "regal==0.39.0": ["regal"], "kubernetes-helm==4.2.0": ["helm"]},
+    "node": {"nodejs==26.10.0": ["node", "npm"]},
+}
+if sys.platform == "linux":
+    GROUPS["base"]["bubblewrap==0.11.1"] = ["bwrap"]
+
+
+async def install_group(group: str) -> None:
+    packages = GROUPS[group]
+    records = await solve(["conda-forge"], list(packages), virtual_packages=VirtualPackage.detect())
+    await install(records, TOOLS / group, show_progress=False)
+    (TOOLS / "bin").mkdir(exist_ok=True)
+    for programs in packages.values():
+        for program in programs:
+            link = TOOLS / "bin" / program
+            link.unlink(missing_ok=True)
+            link.symlink_to(Path("..", group, "bin", program))
+
+
+if __name__ == "__main__":
+    asyncio.run(install_group(sys.argv[1]))
