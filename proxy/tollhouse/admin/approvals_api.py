@@ -1,0 +1,66 @@
+"""/v1/approvals."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from tollhouse.admin.responses import json_response
+from tollhouse.approvals import Approvals, BadAnswer
+from tollhouse.principal import Principal
+from tollhouse.wire import exact_json
+
+# Room for the longest comment with every character escaped.
+MAX_BODY_BYTES = 32 * 1024
+BODY_SECONDS = 10.0
+
+_EXPECTED = '{"decision": "approve" or "deny", "comment": "optional text"}'
+
+
+def approval_routes(approvals: Approvals, sign_in: Callable[[Request], Awaitable[Principal]]) -> list[Route]:
+    async def list_pending(request: Request) -> Response:
+        return json_response({"approvals": await approvals.pending(await sign_in(request))})
+
+    async def answer(request: Request) -> Response:
+        person = await sign_in(request)
+        approve, comment = _parse_answer(await _read_body(request))
+        ticket = await approvals.answer(request.path_params["id"], person, approve=approve, comment=comment)
+        return json_response(ticket)
+
+    return [
+        Route("/v1/approvals", list_pending),
+        Route("/v1/approvals/{id}", answer, methods=["POST"]),
+    ]
+
+
+async def _read_body(request: Request) -> bytes:
+    body = bytearray()
+    try:
+        async with asyncio.timeout(BODY_SECONDS):
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > MAX_BODY_BYTES:
+                    raise HTTPException(413, f"the body is larger than {MAX_BODY_BYTES:,} bytes")
+    except TimeoutError:
+        raise HTTPException(408, f"the body did not arrive within {BODY_SECONDS:g} s") from None
+    return bytes(body)
+
+
+def _parse_answer(body: bytes) -> tuple[bool, str]:
+    try:
+        given = exact_json.loads(body.decode("utf-8-sig"))
+    except ValueError as error:
+        raise BadAnswer(f"the body is not usable JSON ({error}); expected {_EXPECTED}") from None
+    if not isinstance(given, dict):
+        raise BadAnswer(f"the body must be an object: {_EXPECTED}")
+    if unknown := sorted(given.keys() - {"decision", "comment"}):
+        raise BadAnswer(f"unknown key {unknown[0][:80]!r}; expected {_EXPECTED}")
+    if given.get("decision") not in ("approve", "deny"):
+        raise BadAnswer('"decision" must be "approve" or "deny"')
+    comment = given.get("comment")
+    if not isinstance(comment, str | None):
+        raise BadAnswer('"comment" must be a string')
+    return given["decision"] == "approve", comment or ""

@@ -1,0 +1,37 @@
+"""The generated token of `local-admin`."""
+
+import os
+import re
+import secrets
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from tollhouse.errors import UsageError
+
+
+def admin_token(state_dir: Path) -> str:
+    """Reads `admin-token`, creating it first if need be. Raises UsageError."""
+    path = state_dir / "admin-token"
+    try:
+        if not path.exists():
+            _create(path)
+        if path.is_file() and path.stat().st_mode & 0o007:
+            path.chmod(0o600)
+        token = path.read_text(encoding="utf-8-sig", errors="replace").strip()
+    except OSError as error:
+        raise UsageError(f"the admin token {path} cannot be used: {error.strerror}") from error
+    if not re.fullmatch(r"[!-~]+", token):
+        raise UsageError(f"{path} must hold one token in ASCII, without spaces; delete it to get a new one")
+    return token
+
+
+def _create(path: Path) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=".admin-token-") as draft:
+        draft.write(secrets.token_urlsafe(32) + "\n")
+        draft.flush()
+        os.fsync(draft.fileno())
+        # A link appears whole, and never replaces the token of a process that was quicker.
+        with suppress(FileExistsError):
+            path.hardlink_to(draft.name)

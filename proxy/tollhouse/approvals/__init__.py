@@ -1,0 +1,16 @@
+"""Calls that wait for a person: tickets, holds and answers."""
+
+from tollhouse.approvals.answers import AnswerRefused, BadAnswer, NotAllowed, NotPending, UnknownApproval
+from tollhouse.approvals.request import ApprovalRequest, Verdict
+from tollhouse.approvals.service import Approvals
+
+__all__ = [
+    "AnswerRefused",
+    "ApprovalRequest",
+    "Approvals",
+    "BadAnswer",
+    "NotAllowed",
+    "NotPending",
+    "UnknownApproval",
+    "Verdict",
+]

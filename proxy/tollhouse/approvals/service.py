@@ -1,0 +1,164 @@
+"""Approvals as a running proxy sees them: the gate obtains, and the admin API lists and answers."""
+
+import asyncio
+import json
+import secrets
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import structlog
+
+from tollhouse.approvals import answers, lifecycle
+from tollhouse.approvals.holds import Holds
+from tollhouse.approvals.lifecycle import Asking, Outcome
+from tollhouse.approvals.request import ApprovalRequest, Verdict, binding_of
+from tollhouse.approvals.steps import Record, StepRecorder
+from tollhouse.config.models import ApprovalsConfig
+from tollhouse.errors import Unavailable
+from tollhouse.principal import Principal
+from tollhouse.store import Details, Store, TicketTables
+from tollhouse.wire import exact_json
+
+HOUSEKEEPING_SECONDS = 1.0
+
+log = structlog.get_logger()
+
+
+class Approvals:
+    """Methods raise Unavailable when the store or the audit log fails; no approval is lost by that."""
+
+    def __init__(
+        self, store: Store, config: ApprovalsConfig, record: Record, scrub: Callable[[bytes], bytes]
+    ) -> None:
+        self._store = store
+        self._config = config
+        self._record = record
+        self._scrub = scrub
+        self._process = secrets.token_hex(8)
+        self._steps = StepRecorder(store, self._record_step, self._process)
+        self._holds = Holds(store)
+        self._housekeeper: asyncio.Task[None] | None = None
+
+    async def start(self) -> None:
+        self._housekeeper = asyncio.create_task(self._keep_house())
+
+    def end_holds(self) -> None:
+        """For shutting down: held calls, and later ones, get `pending` without waiting."""
+        self._holds.end()
+
+    async def close(self) -> None:
+        """Call it while the store and the audit log are still open."""
+        self.end_holds()
+        if self._housekeeper:
+            self._housekeeper.cancel()
+        try:
+            await self._tidy()
+        except Unavailable:
+            self._store.change_tickets_behind(lambda tables: tables.offer_steps(self._process))
+
+    async def obtain(self, request: ApprovalRequest) -> Verdict:
+        """Uses a standing approval, or waits on a ticket. If cancelled, it uses nothing up."""
+        deadline = time.monotonic() + self._config.hold_seconds
+        asking = self._prepare(request)
+        ticket_id = None
+        while True:
+            verdict = await self._settle(asking, ticket_id)
+            ticket_id = verdict.approval_id
+            remaining = deadline - time.monotonic()
+            if verdict.status != "pending" or not ticket_id or remaining <= 0 or self._holds.ended:
+                return replace(verdict, comment=self._scrub_text(verdict.comment))
+            await self._holds.wait(ticket_id, remaining)
+
+    async def expect_continuation(
+        self, request: ApprovalRequest, verdict: Verdict, request_state: str
+    ) -> None:
+        """The approved call answered `input_required`: let it come back once, with that state."""
+        if verdict.status != "approved":
+            raise ValueError("only an approved call can be continued")
+        binding, lifetime = binding_of(request), self._config.expire_seconds
+        await self._store.change_tickets(
+            lambda tables: lifecycle.allow_continuation(tables, binding, verdict, request_state, lifetime)
+        )
+
+    async def pending(self, viewer: Principal) -> list[dict[str, Any]]:
+        """The tickets that `viewer` may answer, to be written with exact_json.dumps."""
+        return await self._store.read_tickets(lambda tables: answers.inbox(tables, viewer))
+
+    async def answer(
+        self, approval_id: str, person: Principal, *, approve: bool, comment: str = ""
+    ) -> dict[str, Any]:
+        """Returns the ticket as it now stands, without its arguments. Raises AnswerRefused."""
+        answers.check_comment(comment)
+        comment = self._scrub_text(comment)
+        ticket = await self._store.change_tickets(
+            lambda tables: answers.answer(
+                tables, approval_id, person, approve=approve, comment=comment, recorder=self._process
+            )
+        )
+        # The answer stands either way, and no call runs on it before it is recorded.
+        with suppress(Unavailable):
+            await self._steps.catch_up()
+        self._holds.wake(approval_id)
+        return ticket
+
+    def _prepare(self, request: ApprovalRequest) -> Asking:
+        call = {
+            "decision_id": request.decision_id,
+            "method": request.method,
+            "upstream": request.upstream,
+            "tool": self._scrub_text(request.tool),
+            "tier": request.tier,
+        }
+        context = exact_json.dumps({"reasons": list(request.reasons), "grants": request.grants})
+        details = Details(self._scrub(context), self._scrub(exact_json.dumps(request.arguments)))
+        return Asking(request, binding_of(request), call, details, self._process, self._config.expire_seconds)
+
+    async def _settle(self, asking: Asking, waited_for: str | None) -> Verdict:
+        # While the audit log is down, retries must not pile up steps.
+        await self._steps.catch_up()
+        outcome = await self._store.change_tickets(
+            lambda tables: lifecycle.settle(tables, asking, waited_for), undo=_give_back
+        )
+        try:
+            await self._steps.catch_up()
+        except BaseException:
+            if outcome.give_back:
+                self._store.change_tickets_behind(outcome.give_back)
+            raise
+        return outcome.verdict
+
+    def _scrub_text(self, text: str) -> str:
+        scrubbed: str = json.loads(self._scrub(exact_json.dumps(text)))
+        return scrubbed
+
+    async def _record_step(self, event: str, fields: dict[str, Any]) -> None:
+        # The CLI stores a comment without knowing the configured secrets.
+        if "comment" in fields:
+            fields = {**fields, "comment": self._scrub_text(fields["comment"])}
+        await self._record(event, fields)
+
+    async def _tidy(self) -> None:
+        if await self._store.read_tickets(TicketTables.overdue):
+            await self._store.change_tickets(lifecycle.expire_overdue)
+        await self._steps.catch_up()
+
+    async def _keep_house(self) -> None:
+        failing = False
+        while True:
+            try:
+                await self._tidy()
+                failing = False
+            except Exception as error:
+                # Whatever went wrong, lapsed arguments must still be erased later.
+                if not failing:
+                    log.warning("approvals cannot be expired or recorded; retrying", error=str(error))
+                failing = True
+            await asyncio.sleep(HOUSEKEEPING_SECONDS)
+
+
+def _give_back(tables: TicketTables, outcome: Outcome) -> None:
+    if outcome.give_back:
+        outcome.give_back(tables)

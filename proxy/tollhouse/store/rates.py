@@ -1,0 +1,34 @@
+"""Rate limits as a sliding log. Calls are numbered, so one look-up decides, whatever the limit."""
+
+from tollhouse.store.database import Transaction
+
+
+def take(tx: Transaction, subject: str, name: str, calls: int, seconds: float) -> float | None:
+    if calls < 1:
+        return seconds
+    forget_expired(tx)
+    whose = "subject = ? AND name = ?"
+    [(last,)] = tx.run(f"SELECT MAX(seq) FROM rate_calls WHERE {whose}", subject, name)
+    seq = (last or 0) + 1
+    # This call may go once the one `calls` before it has left the window.
+    earlier = tx.run(
+        f"SELECT called_at FROM rate_calls WHERE {whose} AND seq = ?", subject, name, max(0, seq - calls)
+    )
+    if earlier:
+        called_at: float = earlier[0][0]
+        if called_at > tx.now:
+            _follow_clock_back(tx)
+            return seconds
+        if called_at + seconds > tx.now:
+            return called_at + seconds - tx.now
+    tx.run("INSERT INTO rate_calls VALUES (?, ?, ?, ?, ?)", subject, name, seq, tx.now, tx.now + seconds)
+    return None
+
+
+def forget_expired(tx: Transaction) -> None:
+    tx.run("DELETE FROM rate_calls WHERE expires_at <= ?", tx.now)
+
+
+def _follow_clock_back(tx: Transaction) -> None:
+    """Calls dated in the future would otherwise block until the clock caught up."""
+    tx.run("UPDATE rate_calls SET called_at = ? WHERE called_at > ?", tx.now, tx.now)

@@ -1,0 +1,110 @@
+"""The store's interface, the same on every database."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from tollhouse.config.models import Config
+from tollhouse.errors import Unavailable, UsageError
+from tollhouse.store import keys, rates, tickets
+from tollhouse.store.database import Database, T, Transaction
+from tollhouse.store.keys import KeyClaim
+from tollhouse.store.sqlite import SqliteDatabase
+from tollhouse.store.tickets import TicketTables
+
+_SWEEP_SECONDS = 300
+
+
+class Store:
+    """Every method is atomic across processes, and raises Unavailable while the database fails."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._sweeper = asyncio.create_task(self._sweep())
+
+    async def close(self) -> None:
+        self._sweeper.cancel()
+        await self._database.close()
+
+    async def take_rate(self, subject: str, name: str, calls: int, seconds: float) -> float | None:
+        """None when the call may go, and then it counts; else the seconds until it may."""
+        return await self._database.write(
+            lambda tx: rates.take(tx, subject, name, calls, seconds), durable=False
+        )
+
+    async def claim_key(self, subject: str, key: str, fingerprint: str, lease_seconds: float) -> KeyClaim:
+        """Whoever gets `fresh` must finish, release or doubt the key; after the lease it is in doubt."""
+
+        def undo(tx: Transaction, claim: KeyClaim) -> None:
+            if claim.state == "fresh":
+                keys.release(tx, subject, key)
+
+        return await self._database.write(
+            lambda tx: keys.claim(tx, subject, key, fingerprint, lease_seconds), undo=undo
+        )
+
+    async def peek_key(self, subject: str, key: str, fingerprint: str) -> KeyClaim | None:
+        return await self._database.read(lambda tx: keys.peek(tx, subject, key, fingerprint))
+
+    async def finish_key(self, subject: str, key: str, result: bytes) -> None:
+        await self._database.write(lambda tx: keys.finish(tx, subject, key, result))
+
+    async def release_key(self, subject: str, key: str) -> None:
+        """Nothing was sent, so a repeat may run."""
+        await self._database.write(lambda tx: keys.release(tx, subject, key))
+
+    async def doubt_key(self, subject: str, key: str) -> None:
+        """The write may have happened, so no repeat may run."""
+        await self._database.write(lambda tx: keys.doubt(tx, subject, key))
+
+    async def read_tickets(self, work: Callable[[TicketTables], T]) -> T:
+        return await self._database.read(lambda tx: work(TicketTables(tx)))
+
+    async def change_tickets(
+        self, work: Callable[[TicketTables], T], undo: Callable[[TicketTables, T], object] | None = None
+    ) -> T:
+        """One transaction, off the event loop. If the caller is cancelled, `undo` gets the result."""
+        return await self._database.write(
+            lambda tx: work(TicketTables(tx)),
+            undo=(lambda tx, result: undo(TicketTables(tx), result)) if undo else None,
+        )
+
+    def change_tickets_behind(self, work: Callable[[TicketTables], object]) -> None:
+        """For a caller that cannot wait, such as one being cancelled."""
+        self._database.write_behind(lambda tx: work(TicketTables(tx)))
+
+    async def _sweep(self) -> None:
+        while True:
+            # Nothing that has expired is ever served, so a failed sweep can wait for the next.
+            with suppress(Unavailable):
+                await self._database.write(_forget_expired, durable=False)
+            await asyncio.sleep(_SWEEP_SECONDS)
+
+
+async def open_store(config: Config) -> Store:
+    """Creates or migrates the store as needed. Raises UsageError."""
+    database = SqliteDatabase(_file(config))
+    try:
+        await database.read(lambda tx: None)
+    except Unavailable as error:
+        await database.close()
+        raise UsageError(str(error)) from error
+    return Store(database)
+
+
+def store_exists(config: Config) -> bool:
+    try:
+        return _file(config).exists()
+    except OSError as error:
+        raise UsageError(f"the store {_file(config)} cannot be used: {error.strerror}") from error
+
+
+def _file(config: Config) -> Path:
+    return config.state_dir / "store.sqlite3"
+
+
+def _forget_expired(tx: Transaction) -> None:
+    rates.forget_expired(tx)
+    keys.forget_expired(tx)
+    tickets.forget_expired(tx)

@@ -1,0 +1,240 @@
+import asyncio
+import sqlite3
+from contextlib import closing
+from decimal import Decimal
+
+import pytest
+
+from tests.approvals.desk import AGENT, ANN, approved, eventually, listed, request, running
+from tollhouse.approvals import Verdict, holds, lifecycle
+from tollhouse.errors import Unavailable
+from tollhouse.principal import Principal
+
+
+async def test_an_approval_runs_the_same_call_once(tmp_path):
+    async with running(tmp_path) as (approvals, log):
+        ticket = await approvals.obtain(request())
+        assert await approvals.obtain(request(decision_id="d2")) == Verdict("pending", ticket.approval_id)
+        await approvals.answer(ticket.approval_id, ANN, approve=True, comment="fine")
+
+        reordered = request(decision_id="d3", arguments={"priority": "high", "title": "Printer"})
+        assert await approvals.obtain(reordered) == Verdict("approved", ticket.approval_id, ("ann",), "fine")
+        again = await approvals.obtain(request(decision_id="d4"))
+
+    assert again.status == "pending"
+    assert again.approval_id != ticket.approval_id
+    assert [(event, fields["decision_id"]) for event, fields in log.records] == [
+        ("requested", "d1"),
+        ("approved", "d1"),
+        ("used", "d3"),
+        ("requested", "d4"),
+    ]
+    assert "Printer" not in repr(log.records)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"principal": Principal("other")},
+        {"method": "prompts/get"},
+        {"upstream": None},
+        {"tool": "close_ticket"},
+        {"definition_digest": "changed"},
+        {"arguments": {"n": Decimal("0.1000000000000000055512")}},
+        {"arguments": {"n": "0.1000000000000000055511"}},
+        {"grants": {"network": "any"}},
+        {"required": [("approvers", 2)]},
+    ],
+    ids=str,
+)
+async def test_an_approval_covers_no_other_call(tmp_path, change):
+    usual = {"arguments": {"n": Decimal("0.1000000000000000055511")}}
+    async with running(tmp_path) as (approvals, _):
+        await approved(approvals, request(**usual))
+        assert (await approvals.obtain(request(**usual | change))).status == "pending"
+        assert (await approvals.obtain(request(**usual))).status == "approved"
+
+
+async def test_an_answer_in_this_process_needs_no_polling(tmp_path, monkeypatch):
+    monkeypatch.setattr(holds, "POLL_SECONDS", 600)
+    async with running(tmp_path, hold=600) as (approvals, _):
+        held = asyncio.create_task(approvals.obtain(request()))
+        [ticket] = await eventually(lambda: listed(approvals))
+        await approvals.answer(ticket["id"], ANN, approve=True)
+        assert (await asyncio.wait_for(held, 30)).status == "approved"
+
+
+async def test_of_fifty_held_repeats_on_two_proxies_one_runs(tmp_path):
+    async with running(tmp_path, hold=600) as (one, log), running(tmp_path, hold=600) as (two, other_log):
+        held = [asyncio.create_task(proxy.obtain(request())) for proxy in [one, two] * 25]
+        [ticket] = await eventually(lambda: listed(one))
+        await two.answer(ticket["id"], ANN, approve=True)
+        await asyncio.wait(held, timeout=30, return_when=asyncio.FIRST_COMPLETED)
+        one.end_holds()
+        two.end_holds()
+        verdicts = await asyncio.gather(*held)
+
+    assert sorted(verdict.status for verdict in verdicts) == ["approved"] + ["pending"] * 49
+    assert len({verdict.approval_id for verdict in verdicts}) == 2
+    assert sorted(log.events + other_log.events) == ["approved", "requested", "requested", "used"]
+
+
+async def test_a_denial_from_another_proxy_ends_every_hold(tmp_path):
+    async with running(tmp_path, hold=600) as (one, _), running(tmp_path) as (two, _):
+        held = [asyncio.create_task(one.obtain(request())) for _ in range(3)]
+        await eventually(lambda: len(one._holds._waiting) == 3)
+        [ticket] = await listed(two)
+        await two.answer(ticket["id"], ANN, approve=False, comment="not today")
+        verdicts = await asyncio.wait_for(asyncio.gather(*held), 30)
+        assert verdicts == [Verdict("denied", ticket["id"], ("ann",), "not today")] * 3
+        assert (await two.obtain(request())).status == "pending"
+
+
+async def test_a_late_denial_reaches_the_next_call_once(tmp_path):
+    async with running(tmp_path, hold=0.05) as (approvals, _):
+        ticket = await approvals.obtain(request())
+        await approvals.answer(ticket.approval_id, ANN, approve=False, comment="use priority normal")
+        told = await approvals.obtain(request())
+        assert told == Verdict("denied", ticket.approval_id, ("ann",), "use priority normal")
+        assert (await approvals.obtain(request())).status == "pending"
+
+
+async def test_a_client_that_leaves_a_hold_leaves_the_ticket(tmp_path):
+    async with running(tmp_path, hold=600) as (approvals, log):
+        held = asyncio.create_task(approvals.obtain(request()))
+        [ticket] = await eventually(lambda: listed(approvals))
+        held.cancel()
+        await asyncio.wait([held])
+        await approvals.answer(ticket["id"], ANN, approve=True)
+        assert "used" not in log.events
+        assert (await approvals.obtain(request())).approval_id == ticket["id"]
+
+
+async def test_leaving_while_the_store_takes_the_approval_uses_nothing_up(tmp_path, monkeypatch):
+    async with running(tmp_path) as (approvals, log):
+        approval_id = await approved(approvals, request())
+        loop, settle = asyncio.get_running_loop(), lifecycle.settle
+
+        def leave_and_settle(*arguments):
+            loop.call_soon_threadsafe(leaving.cancel)
+            return settle(*arguments)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(lifecycle, "settle", leave_and_settle)
+            leaving = asyncio.create_task(approvals.obtain(request()))
+            await asyncio.wait([leaving])
+        assert leaving.cancelled()
+        assert await approvals.obtain(request()) == Verdict("approved", approval_id, ("ann",))
+    assert log.events == ["requested", "approved", "used", "returned", "used"]
+
+
+async def test_leaving_while_the_use_is_recorded_uses_nothing_up(tmp_path):
+    async with running(tmp_path) as (approvals, log):
+        await approved(approvals, request())
+
+        async def leave(event):
+            leaving.cancel()
+
+        log.before = leave
+        leaving = asyncio.create_task(approvals.obtain(request()))
+        await asyncio.wait([leaving])
+        assert leaving.cancelled()
+        assert (await approvals.obtain(request())).status == "approved"
+    assert log.events == ["requested", "approved", "used", "returned", "used"]
+
+
+async def test_nothing_runs_and_nothing_is_lost_while_the_log_is_down(tmp_path):
+    async with running(tmp_path) as (approvals, log):
+        await approved(approvals, request())
+        log.down = True
+        for _ in range(5):
+            with pytest.raises(Unavailable, match="audit log"):
+                await approvals.obtain(request())
+        log.down = False
+        assert (await approvals.obtain(request())).status == "approved"
+    assert log.events == ["requested", "approved", "used", "returned", "used"]
+
+
+async def test_an_answer_given_while_the_log_is_down_is_recorded_by_the_next_run(tmp_path):
+    async with running(tmp_path) as (approvals, log):
+        ticket = await approvals.obtain(request())
+        log.down = True
+        await approvals.answer(ticket.approval_id, ANN, approve=True)
+    async with running(tmp_path) as (approvals, log):
+        assert (await approvals.obtain(request())).status == "approved"
+    assert log.events == ["approved", "used"]
+
+
+async def test_tickets_and_unused_approvals_expire(tmp_path):
+    async with running(tmp_path) as (approvals, log):
+        await approved(approvals, request())
+        await approvals.obtain(request(tool="other"))
+        with closing(sqlite3.connect(tmp_path / "store.sqlite3")) as database, database:
+            database.execute("UPDATE tickets SET expires_at = expires_at - 900")
+        assert await listed(approvals) == []
+        assert (await approvals.obtain(request())).status == "pending"
+    assert [fields["was"] for event, fields in log.records if event == "expired"] == ["approved", "pending"]
+
+
+async def test_a_hold_that_outlasts_its_ticket_gets_another(tmp_path):
+    async with running(tmp_path, hold=600, expire=0.1) as (approvals, log):
+        held = asyncio.create_task(approvals.obtain(request()))
+        await eventually(lambda: len(log.events) >= 3)
+        approvals.end_holds()
+        assert (await held).approval_id != log.records[0][1]["approval_id"]
+    assert log.events[:3] == ["requested", "expired", "requested"]
+
+
+async def test_a_flood_is_bounded_per_principal(tmp_path):
+    async with running(tmp_path) as (approvals, _):
+        calls = [request(arguments={"n": n}) for n in range(lifecycle.MAX_PENDING + 1)]
+        verdicts = [await approvals.obtain(call) for call in calls]
+        assert [verdict.status for verdict in verdicts] == ["pending"] * 100 + ["flooded"]
+        assert "100 calls" in verdicts[-1].comment
+        assert await approvals.obtain(calls[0]) == verdicts[0]
+        assert (await approvals.obtain(request(principal=Principal("other")))).status == "pending"
+        await approvals.answer(verdicts[0].approval_id, ANN, approve=False)
+        assert (await approvals.obtain(calls[-1])).status == "pending"
+
+
+async def test_pending_bytes_are_bounded(tmp_path, monkeypatch):
+    monkeypatch.setattr(lifecycle, "MAX_PENDING_BYTES", 2**20)
+    async with running(tmp_path) as (approvals, _):
+        first, second = [await approvals.obtain(request(arguments={"text": c * 600_000})) for c in "ab"]
+        assert (first.status, second.status) == ("pending", "flooded")
+        assert "1 MiB" in second.comment
+
+
+@pytest.mark.parametrize("state", ["opaque", ""])
+async def test_a_continuation_is_approved_once(tmp_path, state):
+    async with running(tmp_path) as (approvals, log):
+        await approved(approvals, request())
+        verdict = await approvals.obtain(request())
+        for _ in range(2):
+            await approvals.expect_continuation(request(), verdict, state)
+            assert await approvals.obtain(request(continuation=state)) == verdict
+        assert log.events == ["requested", "approved", "used", "used", "used"]
+        assert (await approvals.obtain(request(continuation=state))).status == "pending"
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"continuation": "made up"},
+        {"continuation": None},
+        {"continuation": "", "arguments": {"title": "Other"}},
+        {"continuation": "", "principal": Principal("other", AGENT.groups)},
+    ],
+    ids=str,
+)
+async def test_any_other_continuation_is_a_new_call(tmp_path, change):
+    async with running(tmp_path) as (approvals, _):
+        await approved(approvals, request())
+        await approvals.expect_continuation(request(), await approvals.obtain(request()), "")
+        assert (await approvals.obtain(request(**change))).status == "pending"
+
+
+async def test_a_call_that_was_not_approved_cannot_be_continued(tmp_path):
+    async with running(tmp_path) as (approvals, _):
+        with pytest.raises(ValueError, match="approved"):
+            await approvals.expect_continuation(request(), await approvals.obtain(request()), "")
