@@ -1,0 +1,62 @@
+"""What the log needs of a file system: locks, syncs, and files that appear whole or not at all."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+# macOS has no fdatasync.
+sync_data = getattr(os, "fdatasync", os.fsync)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Make the folder if need be, and keep other processes from creating files in it meanwhile."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with (folder / ".lock").open("ab") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def create_held(path: Path, content: bytes, mode: int) -> int:
+    """Write a file durably, under `locked`. It counts as held until the returned descriptor is closed."""
+    draft = path.with_name(".draft")
+    draft.unlink(missing_ok=True)
+    descriptor = os.open(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        write_at(descriptor, content, 0)
+        os.fsync(descriptor)
+        draft.rename(path)
+        sync_path(path.parent)
+    except OSError:
+        os.close(descriptor)
+        draft.unlink(missing_ok=True)
+        raise
+    return descriptor
+
+
+def is_held(path: Path) -> bool:
+    """Whether the process that created the file still has it. The kernel lets go however that ends."""
+    with path.open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            # Any other error is a copy on a file system without locks, where no writer can be.
+            return isinstance(error, BlockingIOError)
+    return False
+
+
+def write_at(descriptor: int, data: bytes, offset: int) -> None:
+    written = os.pwrite(descriptor, data, offset)
+    while written < len(data):
+        written += os.pwrite(descriptor, data[written:], offset + written)
+
+
+def sync_path(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

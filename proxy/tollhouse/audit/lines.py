@@ -1,0 +1,92 @@
+"""Version 1 of a signed line. No I/O. docs/audit.md is its specification."""
+
+import base64
+import hashlib
+import re
+from typing import Literal, NamedTuple
+
+import msgspec
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+VERSION = 1
+# Far above what the writer's own bounds allow; it keeps a reader's memory constant.
+LONGEST_LINE = 4 * 2**20
+OPENING = b'{"sig":"'
+
+_TYPE = b"application/vnd.tollhouse.audit+json"
+_DSSE = b"DSSEv1 %d %b %%d %%b" % (len(_TYPE), _TYPE)
+# The last digit has four spare bits. They must be zero, or a changed byte there would go unseen.
+_LINE = re.compile(rb'\{"sig":"([A-Za-z0-9+/]{85}[AQgw]==)","rec":(\{.*\})\}')
+
+
+class BadLine(ValueError):
+    """Its text names the cause."""
+
+
+class RunEnd(msgspec.Struct):
+    """The last line of an earlier run, as a later start found it."""
+
+    log: str
+    seq: int
+    hash: str
+    state: Literal["stopped", "open", "unclean"]
+
+
+class Header(msgspec.Struct):
+    """The members that hold a log together."""
+
+    v: int
+    log: str
+    seq: int
+    prev: str
+    time: str
+    kind: str
+    key_id: str = ""
+    previous: RunEnd | None = None
+    concurrent: list[RunEnd] = []
+
+    @property
+    def earlier_runs(self) -> list[RunEnd]:
+        return [*self.concurrent, self.previous] if self.previous else self.concurrent
+
+
+class Line(NamedTuple):
+    signature: bytes
+    record: bytes
+    header: Header
+
+    def is_signed_by(self, key: Ed25519PublicKey) -> bool:
+        try:
+            key.verify(self.signature, _DSSE % (len(self.record), self.record))
+        except InvalidSignature:
+            return False
+        return True
+
+
+def sign(record: bytes, key: Ed25519PrivateKey) -> bytes:
+    """The line, without its newline."""
+    return b'{"sig":"%b","rec":%b}' % (base64.b64encode(key.sign(_DSSE % (len(record), record))), record)
+
+
+def parse(line: bytes) -> Line:
+    """Takes a line without its newline, and does not check the signature. Raises BadLine."""
+    match = _LINE.fullmatch(line)
+    if not match:
+        if line.endswith(b"\r") or line.startswith(b"\xef\xbb\xbf"):
+            raise BadLine("it has a CRLF line end or a byte order mark: the file was saved again as text")
+        raise BadLine('it is not of the form {"sig":"…","rec":{…}}' if line else "it is blank")
+    try:
+        header = _HEADER.decode(match[2])
+    except (ValueError, RecursionError) as error:
+        raise BadLine(f"its record is malformed: {error}") from None
+    if header.v != VERSION:
+        raise BadLine(f"its format is version {header.v}, and this Tollhouse reads version {VERSION}")
+    return Line(base64.b64decode(match[1]), match[2], header)
+
+
+def digest(line: bytes) -> str:
+    return hashlib.sha256(line).hexdigest()
+
+
+_HEADER = msgspec.json.Decoder(Header)

@@ -1,0 +1,102 @@
+"""The runs in an audit folder: how their files are named, and how each ended."""
+
+import re
+import secrets
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import structlog
+
+from tollhouse.audit import files, lines
+from tollhouse.errors import UsageError
+
+_TIME = "%Y%m%dT%H%M%S.%fZ"
+_FILE = re.compile(r"(\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{8})\.\d{6}\.jsonl")
+
+_log = structlog.get_logger()
+
+
+class NoLog(UsageError):
+    """The folder is missing, or nothing in it is an audit log."""
+
+
+def file_name(log: str, part: int) -> str:
+    return f"{log}.{part:06}.jsonl"
+
+
+def list_runs(folder: Path) -> dict[str, list[Path]]:
+    """Each run's files, oldest first. A `*.jsonl` under any other name counts as a run of its own."""
+    runs: dict[str, list[Path]] = {}
+    for path in sorted(folder.iterdir()):
+        if path.suffix == ".jsonl" and not path.name.startswith("."):
+            match = _FILE.fullmatch(path.name)
+            runs.setdefault(match[1] if match else path.name, []).append(path)
+    return runs
+
+
+def stored_runs(folder: Path) -> dict[str, list[Path]]:
+    """`list_runs` for a folder that a user named. Raises UsageError."""
+    try:
+        runs = list_runs(folder)
+    except OSError as error:
+        kind = NoLog if isinstance(error, FileNotFoundError) else UsageError
+        raise kind(f"the audit folder {folder} cannot be read: {error.strerror}") from None
+    if not any(_FILE.fullmatch(paths[0].name) or first_header(paths[0]) for paths in runs.values()):
+        raise NoLog(f"{folder} holds no audit log")
+    return runs
+
+
+def first_header(path: Path) -> lines.Header | None:
+    """Not verified."""
+    with suppress(OSError, lines.BadLine), path.open("rb") as file:
+        return lines.parse(file.readline(lines.LONGEST_LINE).removesuffix(b"\n")).header
+    return None
+
+
+def next_run(folder: Path) -> tuple[str, list[lines.RunEnd]]:
+    """A new run's id, and the ends that its start record names, the newest last.
+
+    Those are the newest run and any that were still open when it started, so that some start names
+    the final line of every run. The caller has locked `folder`.
+    """
+    runs = {log: paths for log, paths in list_runs(folder).items() if _FILE.fullmatch(paths[0].name)}
+    started, named = datetime.now(UTC), []
+    if newest := max(runs, default=None):
+        # Names must sort in the order written even when the clock has been set back.
+        with suppress(ValueError):
+            before = datetime.strptime(newest.partition("-")[0], _TIME).replace(tzinfo=UTC)
+            started = max(started, before + timedelta(microseconds=1))
+        start = first_header(runs[newest][0])
+        named = [end.log for end in (start.earlier_runs if start else []) if end.state == "open"] + [newest]
+    ends = [end for log in named if log in runs and (end := _end_of(runs[log][-1]))]
+    return f"{started.strftime(_TIME)}-{secrets.token_hex(4)}", ends
+
+
+def _end_of(path: Path) -> lines.RunEnd | None:
+    try:
+        is_open = files.is_held(path)
+        line = _last_whole_line(path)
+        header = lines.parse(line).header
+        # A power cut must not take a line that the new start record names.
+        files.sync_path(path)
+    except (OSError, lines.BadLine) as error:
+        _log.warning(
+            "an earlier audit log cannot be read; run `tollhouse audit verify`",
+            file=str(path),
+            cause=str(error),
+        )
+        return None
+    if header.kind == "stop":
+        return lines.RunEnd(header.log, header.seq, lines.digest(line), "stopped")
+    if not is_open:
+        _log.warning("an earlier run ended uncleanly", log=header.log, last_record=header.time)
+    return lines.RunEnd(header.log, header.seq, lines.digest(line), "open" if is_open else "unclean")
+
+
+def _last_whole_line(path: Path) -> bytes:
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - lines.LONGEST_LINE))
+        tail = file.read(lines.LONGEST_LINE)
+    end = max(0, tail.rfind(b"\n"))
+    return tail[tail.rfind(b"\n", 0, end) + 1 : end]

@@ -1,0 +1,80 @@
+"""Change some strings of a JSON text and keep every other byte. The text must be valid JSON."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+Edit = tuple[int, int, bytes]
+"""Put these bytes in the place of `[start:end]`."""
+
+
+class Scalar(NamedTuple):
+    """A key, string or number, with the keys of the objects around it. Arrays add no key."""
+
+    start: int
+    end: int
+    keys: list[str]
+    is_key: bool
+
+
+def decode(token: bytes) -> str:
+    # Not orjson, which refuses the half of a surrogate pair that JavaScript leaves when it cuts a string.
+    text: str = json.loads(token.decode()) if b"\\" in token else token[1:-1].decode()
+    return text
+
+
+def encode(text: str) -> bytes:
+    return json.dumps(text, ensure_ascii=False).encode(errors="backslashreplace")
+
+
+def splice(raw: bytes, edits: Iterable[Edit]) -> bytes:
+    """Apply edits that are in order and do not overlap. With none, the result is `raw` itself."""
+    edited, view, done = bytearray(), memoryview(raw), 0
+    for start, end, replacement in edits:
+        edited += view[done:start]
+        edited += replacement
+        done = end
+    return b"".join((edited, view[done:])) if done else raw
+
+
+def strings_at(raw: bytes, find: Callable[[int], int]) -> Iterator[tuple[int, int]]:
+    """The span of each string, quotes included, in which `find` reports an offset.
+
+    `find(offset)` gives the next offset of interest, or -1. Other strings cost no Python step.
+    """
+    outline, outside = _outline(raw), 0
+    offset = find(0)
+    while offset >= 0:
+        if outline.count(b'"', outside, offset) % 2:
+            outside = outline.index(b'"', offset) + 1
+            yield outline.rindex(b'"', 0, offset), outside
+            offset = find(outside)
+        elif (outside := outline.find(b'"', offset)) >= 0:
+            offset = find(outside + 1)
+        else:
+            return
+
+
+def scalars(raw: bytes) -> Iterator[Scalar]:
+    """Every key, string and number in order. `keys` is one list, which changes as the walk goes on."""
+    keys: list[str] = []
+    for token in _TOKEN.finditer(_outline(raw)):
+        if token.lastgroup == "open":
+            keys.append("")
+        elif token.lastgroup == "close":
+            keys.pop()
+        else:
+            start, end = token.span("scalar")
+            is_key = token.lastgroup == "colon"
+            if is_key:
+                keys[-1] = decode(raw[start:end])
+            yield Scalar(start, end, keys, is_key)
+
+
+_TOKEN = re.compile(rb'(?P<scalar>"[^"]*+"|-?\d[\d.eE+-]*+)(?P<colon>\s*+:)?|(?P<open>\{)|(?P<close>\})')
+
+
+def _outline(raw: bytes) -> bytes:
+    """A copy of the same length in which every quote opens or closes a string."""
+    return raw.replace(b"\\\\", b"__").replace(b'\\"', b"__")
