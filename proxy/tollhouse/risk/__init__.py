@@ -1,0 +1,8 @@
+"""What a tool and a call to it could do, read from their text alone. Nothing here does I/O."""
+
+from tollhouse.risk.destinations import address_of
+from tollhouse.risk.pin_diff import diff
+from tollhouse.risk.pins import pin_of
+from tollhouse.risk.profile import Inspection, ToolProfile, destinations_in
+
+__all__ = ["Inspection", "ToolProfile", "address_of", "destinations_in", "diff", "pin_of"]

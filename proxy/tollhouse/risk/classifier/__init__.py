@@ -1,0 +1,33 @@
+"""Reads a tool's tier from its definition, as a list of reasons."""
+
+from typing import Any
+
+from tollhouse.risk.classifier.effects import effects
+from tollhouse.risk.classifier.execution import execution, speaks_sql
+from tollhouse.risk.classifier.tool_text import ToolText
+from tollhouse.risk.schema.document import members
+from tollhouse.risk.signals import Signal, signal
+
+__all__ = ["ToolText", "classify", "speaks_sql"]
+
+
+def classify(definition: dict[str, Any]) -> list[Signal]:
+    """Never empty. The highest tier comes first."""
+    tool = ToolText(definition)
+    signals = [*execution(tool), *effects(tool)]
+    if not signals:
+        signals.append(signal("medium", "name", "nothing shows that it only reads"))
+    signals += _claims(members(definition, "annotations"), tool)
+    return sorted(signals, key=lambda each: ("high", "medium", "low").index(each["tier"]))
+
+
+def _claims(annotations: dict[str, Any], tool: ToolText) -> list[Signal]:
+    """The server's own word can raise a tier, never lower it."""
+    if annotations.get("destructiveHint") is True:
+        # In MCP every write that is not purely additive is destructive, an edit of one line included.
+        if annotations.get("readOnlyHint") is True or tool.is_ordinary_write:
+            return [signal("medium", "annotations", "the server says that it may overwrite data")]
+        return [signal("high", "annotations", "the server says that it is destructive")]
+    if annotations.get("readOnlyHint") is False:
+        return [signal("medium", "annotations", "the server says that it is not read-only")]
+    return []

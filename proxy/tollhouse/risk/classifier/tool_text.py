@@ -1,0 +1,132 @@
+"""The words of a definition that the classifier reads, bounded and whatever their types."""
+
+import re
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from tollhouse.risk import verbs
+from tollhouse.risk.schema.document import Document, elements, members
+from tollhouse.risk.text import vocabulary, words_of
+
+_LONGEST_DESCRIPTION = 2000
+_LONGEST_PARAMETER_DESCRIPTION = 300
+_MOST_PARAMETERS = 200
+_MOST_CHOICES = 50
+_MOST_WORDS = 40
+
+_MARKUP = re.compile(r"</?\w{1,30}>|^\s*+\[[^\]]{1,40}\]|[*#]++")
+_SENTENCE_END = re.compile(r"[.!?](?:\s|$)|\n\s*\n")
+_WORD = re.compile(r"[a-z][a-z_]*")
+_INTRODUCTION = vocabulary(
+    """this the a an tool function endpoint method use used it to is will can you allows lets that for when
+    need want helps efficiently quickly recursively safely directly automatically just simply batch bulk
+    purpose description deprecated beta experimental preview readonly only"""
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Parameter:
+    name: str
+    words: list[str]
+    description: str
+    choices: list[str]
+    required: bool
+    takes_text: bool
+
+
+class ToolText:
+    def __init__(self, definition: dict[str, Any]) -> None:
+        name = _text(definition.get("name"), 256)
+        self.name = words_of(name)
+        self.name_is_plain = name.isascii() and name.isprintable() and len(name) < 256
+        self.description = _MARKUP.sub(
+            " ", _text(definition.get("description"), _LONGEST_DESCRIPTION)
+        ).strip()
+        self.summary = _SENTENCE_END.split(self.description, 1)[0]
+        self.summary_words: list[str] = _WORD.findall(self.summary.lower())[:_MOST_WORDS]
+        self.summary_verb = _leading_verb(self.summary_words) or _verb_after_label(self.summary)
+        self.verb = self._name_verb()
+        schema = definition.get("inputSchema")
+        self.has_schema = isinstance(schema, dict) and bool(schema)
+        self.parameters = _parameters(schema)
+
+    @property
+    def is_ordinary_write(self) -> bool:
+        return self.verb in verbs.WRITE and self.verb not in verbs.DELETE
+
+    def _name_verb(self) -> str | None:
+        """A name's verb comes first, after a product's name, or last."""
+        found = [word for word in self.name if word in verbs.ALL]
+        if not found:
+            return None
+        first = found[0]
+        if first in verbs.ALSO_NOUNS and self.summary_verb in verbs.READ:
+            # pull_request_list, commit_history
+            return next((word for word in found if word not in verbs.ALSO_NOUNS), None)
+        return first
+
+
+def base_form(word: str) -> str | None:
+    forms = word, word.removesuffix("s"), word.removesuffix("es"), word.removesuffix("ies") + "y"
+    return next((form for form in forms if form in verbs.ALL), None)
+
+
+def _leading_verb(words: list[str]) -> str | None:
+    if words[:2] == ["read", "only"]:
+        words = words[2:]
+    word = next((word for word in words if word not in _INTRODUCTION), "")
+    return base_form(word)
+
+
+def _verb_after_label(summary: str) -> str | None:
+    """As in "Calendar: list events"."""
+    parts = re.split(r": | [-|] |\n", summary[:200], maxsplit=1)
+    return _leading_verb(_WORD.findall(parts[1].lower())) if len(parts) == 2 else None
+
+
+def _text(value: object, limit: int) -> str:
+    return value[:limit] if isinstance(value, str) else ""
+
+
+def _parameters(root: object) -> list[Parameter]:
+    """The top level, and the members of the objects there: many servers wrap everything in one."""
+    document = Document(root)
+    found: list[Parameter] = []
+    pending = [(form, True) for form in _forms(document, root)]
+    for schema, is_top in pending:
+        required = elements(schema, "required")[:_MOST_PARAMETERS]
+        for name, member in islice(members(schema, "properties").items(), _MOST_PARAMETERS - len(found)):
+            forms = _forms(document, member)
+            found.append(_parameter(name, forms, name in required))
+            if is_top and name in required:
+                pending += ((form, False) for form in forms if "properties" in form)
+    return found
+
+
+def _forms(document: Document, schema: object) -> list[dict[str, Any]]:
+    """A schema with its alternatives, its items and what it refers to."""
+    forms = [schema] if isinstance(schema, dict) else []
+    for form in forms:
+        if len(forms) > 12:
+            break
+        related = [document.resolve(form.get("$ref")), form.get("items")]
+        for keyword in ("allOf", "anyOf", "oneOf"):
+            related += elements(form, keyword)[:12]
+        forms += (each for each in related if isinstance(each, dict))
+    return forms
+
+
+def _parameter(name: str, forms: list[dict[str, Any]], required: bool) -> Parameter:
+    choices = [x for form in forms for x in (*elements(form, "enum")[:_MOST_CHOICES], form.get("const"))]
+    types = [kind for form in forms for kind in elements(form, "type")[:8] or [form.get("type")] if kind]
+    descriptions = (_text(form.get("description"), _LONGEST_PARAMETER_DESCRIPTION) for form in forms)
+    names = [choice for choice in choices if isinstance(choice, str)][:_MOST_CHOICES]
+    return Parameter(
+        name=name,
+        words=words_of(name),
+        description=next(filter(None, descriptions), ""),
+        choices=names,
+        required=required,
+        takes_text=not names and (not types or "string" in types),
+    )

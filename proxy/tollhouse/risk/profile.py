@@ -1,0 +1,101 @@
+"""One tool's definition, read once, and what it makes of each call."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from tollhouse.risk.classifier import ToolText, classify, speaks_sql
+from tollhouse.risk.pins import pin_of
+from tollhouse.risk.schema.budget import Exhausted
+from tollhouse.risk.schema.checker import Checker
+from tollhouse.risk.schema.document import Document, members
+from tollhouse.risk.schema.shape import Shapes
+from tollhouse.risk.signals import Signal, Tier, highest
+from tollhouse.risk.values import ValueSignals
+from tollhouse.risk.walk import Walk
+from tollhouse.wire import exact_json
+
+_BYTES_PER_VALUE = 4
+
+
+@dataclass(slots=True)
+class Inspection:
+    """Its members share parts with the given arguments and the profile: do not change them."""
+
+    arguments: dict[str, Any]
+    tier: Tier
+    signals: list[Signal]
+    destinations: list[dict[str, Any]]
+    validated: bool
+    violation: str | None
+    ambiguity: str | None
+
+
+class ToolProfile:
+    """Any member of the definition may be missing or of the wrong type."""
+
+    def __init__(self, definition: dict[str, Any]) -> None:
+        self._definition = definition if isinstance(definition, dict) else {}
+        self._input = Document(self._definition.get("inputSchema"))
+        self._shapes = Shapes(self._input)
+        self.annotations = members(definition, "annotations")
+        self.has_output_schema = isinstance(self._definition.get("outputSchema"), dict)
+        self.signals = classify(self._definition)
+        self.tier = highest(self.signals)
+
+    @cached_property
+    def pin(self) -> str:
+        return pin_of(self._definition)
+
+    def inspect(self, arguments: dict[str, Any]) -> Inspection:
+        values = ValueSignals(self._speaks_sql, self.tier == "low")
+        walk = Walk(values)
+        violation: str | None
+        try:
+            filled = walk.over(arguments, self._shapes)
+        except Exhausted:
+            walk = Walk(values)
+            filled = walk.over(arguments, None)
+            validated, violation = False, "arguments: this schema's defaults are too large to fill in"
+        else:
+            # As sent, since a default often breaks its own schema (null for a string).
+            validated, violation = self._input_checker.check(arguments, walk.size, "arguments")
+        signals, tier = self.signals, self.tier
+        if values.by_tier:
+            signals = [*signals, *values.by_tier.values()]
+            tier = highest(signals)
+        return Inspection(filled, tier, signals, walk.destinations, validated, violation, walk.ambiguity)
+
+    def output_violation(self, structured: bytes | None) -> str | None:
+        """Why a result's raw structuredContent (None when absent) breaks the tool's outputSchema."""
+        if not self.has_output_schema:
+            return None
+        if structured is None:
+            return "structuredContent: is missing, though the tool declares an output schema"
+        try:
+            value = exact_json.loads(structured)
+        except exact_json.AmbiguousJson as error:
+            return f"structuredContent: {error}"
+        except ValueError:
+            return "structuredContent: is not JSON"
+        size = len(structured) // _BYTES_PER_VALUE
+        return self._output_checker.check(value, size, "structuredContent").violation
+
+    @cached_property
+    def _speaks_sql(self) -> bool:
+        return speaks_sql(ToolText(self._definition))
+
+    @cached_property
+    def _input_checker(self) -> Checker:
+        return Checker(self._input)
+
+    @cached_property
+    def _output_checker(self) -> Checker:
+        return Checker(Document(self._definition["outputSchema"]))
+
+
+def destinations_in(arguments: dict[str, Any]) -> list[dict[str, Any]]:
+    """For prompts and resources, which have no schema."""
+    walk = Walk()
+    walk.over(arguments, None)
+    return walk.destinations

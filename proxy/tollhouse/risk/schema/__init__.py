@@ -1,0 +1,1 @@
+"""JSON Schemas from upstreams, which may be in any draft, malformed or hostile."""

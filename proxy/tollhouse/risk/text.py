@@ -1,0 +1,42 @@
+"""Names and paths: split into words for matching, and made short and printable for messages."""
+
+import re
+from typing import TypeAlias
+
+# Linked from the leaf to the root, so that a walk pays nothing for paths that it never shows.
+Path: TypeAlias = "tuple[Path, str | int] | None"
+
+_WORD = re.compile(r"[A-Z]{2,}s(?![a-z])|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\x00-\x7f]+")
+_LONGEST_NAME = 256
+_LONGEST_PATH = 300
+
+
+def vocabulary(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+def words_of(name: str) -> list[str]:
+    """`getHTTPHeaders_v2` gives get, http, headers, v."""
+    return [word.lower() for word in _WORD.findall(name[:_LONGEST_NAME])]
+
+
+def shown(text: str, limit: int = 64) -> str:
+    short = text if len(text) <= limit else text[:limit] + "…"
+    if short.isprintable():
+        return short
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in short)
+
+
+def dotted(path: Path) -> str:
+    steps = []
+    while path is not None:
+        path, step = path
+        steps.append(shown(str(step)))
+    text = ".".join(reversed(steps))
+    return text if len(text) <= _LONGEST_PATH else "…" + text[-_LONGEST_PATH:]
+
+
+def fold(key: str) -> str:
+    """Equal for keys that a case-blind reader (Go, .NET, Java) could take for one another."""
+    # Case folding alone keeps the Turkish dotted and dotless i apart from the Latin one.
+    return key.lower() if key.isascii() else key.replace("\u0130", "i").casefold().upper().casefold()
