@@ -1,0 +1,118 @@
+"""Where the command line finds tickets: straight in a store, or behind an admin API."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+from tollhouse.approvals import answers, lifecycle
+from tollhouse.approvals.answers import AnswerRefused, NotAllowed, UnknownApproval
+from tollhouse.approvals.remote import RemoteInbox
+from tollhouse.config.loading import stored_state_configs
+from tollhouse.config.models import Config
+from tollhouse.errors import TollhouseError, UsageError
+from tollhouse.principal import LOCAL_ADMIN, LOCAL_AGENT
+from tollhouse.store import TicketTables, open_store, store_exists
+from tollhouse.wire import exact_json
+
+T = TypeVar("T")
+
+
+class Inbox(Protocol):
+    """Tickets come as the admin API's JSON, read by `loads_verbatim`."""
+
+    async def pending(self) -> list[dict[str, Any]]: ...
+
+    async def answer(self, approval_id: str, *, approve: bool, comment: str) -> dict[str, Any]: ...
+
+
+class LocalInbox:
+    """Acts as local-admin, on local-agent's calls alone.
+
+    A proxy with `auth` may keep its store where `wrap` does, and its groups must not be skipped by accident.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+
+    async def pending(self) -> list[dict[str, Any]]:
+        tickets = await self._in_store(lambda tables: answers.inbox(tables, LOCAL_ADMIN))
+        return [_as_served(ticket) for ticket in tickets if ticket["principal"] == LOCAL_AGENT.subject]
+
+    async def answer(self, approval_id: str, *, approve: bool, comment: str) -> dict[str, Any]:
+        def give(tables: TicketTables) -> dict[str, Any]:
+            ticket = tables.get(approval_id)
+            if ticket and ticket.subject != LOCAL_AGENT.subject:
+                raise NotAllowed(
+                    "this call came through a proxy with `auth`; answer it with a token, and -c or --url"
+                )
+            return answers.answer(
+                tables, approval_id, LOCAL_ADMIN, approve=approve, comment=comment, recorder=None
+            )
+
+        return _as_served(await self._in_store(give))
+
+    async def _in_store(self, work: Callable[[TicketTables], T]) -> T:
+        store = await open_store(self._config)
+        try:
+            # No proxy may be running to erase what has lapsed.
+            await store.change_tickets(lifecycle.expire_overdue)
+            return await store.change_tickets(work)
+        finally:
+            await store.close()
+
+
+def find_inboxes(config_file: Path | None, url: str | None, token_file: Path | None) -> list[Inbox]:
+    if url is not None:
+        return [RemoteInbox(url, token_file)]
+    configs = stored_state_configs(config_file)
+    remote: list[Inbox] = [RemoteInbox(_admin_address(c), token_file) for c in configs if c.auth]
+    if token_file and not remote:
+        raise UsageError("--token-file goes with --url, or with a config that has `auth`")
+    local = {c.state_dir: LocalInbox(c) for c in configs if not c.auth and store_exists(c)}
+    return [*remote, *local.values()]
+
+
+async def pending_in(inboxes: list[Inbox]) -> tuple[list[dict[str, Any]], TollhouseError | None]:
+    """The tickets, oldest first, and the first failure: an inbox that fails does not hide the others."""
+    tickets: dict[str, dict[str, Any]] = {}
+    failure = None
+    for inbox in inboxes:
+        try:
+            tickets |= {ticket["id"]: ticket for ticket in await inbox.pending()}
+        except TollhouseError as error:
+            failure = failure or error
+    return sorted(tickets.values(), key=lambda ticket: ticket["created_at"]), failure
+
+
+async def answer_in(inboxes: list[Inbox], approval_id: str, *, approve: bool, comment: str) -> dict[str, Any]:
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", approval_id):
+        raise UsageError("that is not an approval's id; `tollhouse approvals list` shows them")
+    answers.check_comment(comment)
+    failure = None
+    for inbox in inboxes:
+        try:
+            return await inbox.answer(approval_id, approve=approve, comment=comment)
+        except UnknownApproval:
+            continue
+        except AnswerRefused as refusal:
+            # If a proxy with `auth` could not be asked, that is the cause, and the thing to fix.
+            raise (failure if failure and isinstance(refusal, NotAllowed) else refusal) from None
+        except TollhouseError as error:
+            failure = failure or error
+    raise failure or UnknownApproval(
+        f"there is no approval {approval_id}; `tollhouse approvals list` shows those that wait"
+    )
+
+
+def _admin_address(config: Config) -> str:
+    # An address that listens everywhere is reached on loopback.
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(config.admin.host, config.admin.host)
+    if config.admin.port == 0:
+        raise UsageError("the config leaves the admin port to the system; give its address with --url")
+    return f"http://{config.admin._replace(host=host)}"
+
+
+def _as_served(ticket: dict[str, Any]) -> dict[str, Any]:
+    served: dict[str, Any] = answers.loads_verbatim(exact_json.dumps(ticket))
+    return served

@@ -1,0 +1,93 @@
+"""The command line's client of the admin API."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from tollhouse.approvals.answers import AnswerRefused, UnknownApproval, loads_verbatim
+from tollhouse.errors import TollhouseError, Unavailable, UsageError
+
+TOKEN_VARIABLE = "TOLLHOUSE_TOKEN"
+_TICKET_KEYS = {"id", "state", "principal", "tool", "upstream", "required", "approved_by", "expires_at"}
+_LISTED_KEYS = _TICKET_KEYS | {"method", "tier", "reasons", "grants", "arguments", "created_at"}
+
+
+class RemoteInbox:
+    def __init__(self, url: str, token_file: Path | None) -> None:
+        self._url = _admin_url(url)
+        self._token_file = token_file
+
+    async def pending(self) -> list[dict[str, Any]]:
+        status, body = await self._call("GET", "/v1/approvals")
+        tickets = body.get("approvals")
+        if not isinstance(tickets, list) or not all(_has(ticket, _LISTED_KEYS) for ticket in tickets):
+            raise self._failure(status, body)
+        return tickets
+
+    async def answer(self, approval_id: str, *, approve: bool, comment: str) -> dict[str, Any]:
+        given = {"decision": "approve" if approve else "deny", "comment": comment}
+        status, body = await self._call("POST", f"/v1/approvals/{approval_id}", given)
+        if status in (400, 403, 404, 409) and "error" in body:
+            raise (UnknownApproval if status == 404 else AnswerRefused)(str(body["error"]))
+        if status != 200 or not _has(body, _TICKET_KEYS):
+            raise self._failure(status, body)
+        return body
+
+    async def _call(self, method: str, path: str, given: object = None) -> tuple[int, dict[str, Any]]:
+        headers = {"Authorization": f"Bearer {self._token()}"}
+        try:
+            # Over plain HTTP, a proxy named in the environment would read the token.
+            async with httpx.AsyncClient(timeout=30, trust_env=self._url.startswith("https:")) as client:
+                response = await client.request(method, self._url + path, json=given, headers=headers)
+        except httpx.HTTPError as error:
+            raise Unavailable(
+                f"no answer from the admin API at {self._url} ({str(error) or type(error).__name__}); "
+                "is `tollhouse run` running?"
+            ) from error
+        try:
+            body = loads_verbatim(response.content)
+        except ValueError:
+            body = None
+        return response.status_code, body if isinstance(body, dict) else {}
+
+    def _failure(self, status: int, body: dict[str, Any]) -> TollhouseError:
+        if status == 401:
+            source = self._token_file or TOKEN_VARIABLE
+            return UsageError(f"{self._url} does not accept the token from {source}")
+        cause = body.get("error", "this does not look like Tollhouse's admin port")
+        return Unavailable(f"{self._url} answered HTTP {status}: {cause}")
+
+    def _token(self) -> str:
+        token = os.environ.get(TOKEN_VARIABLE, "")
+        if self._token_file:
+            try:
+                token = self._token_file.read_text(encoding="utf-8-sig", errors="replace")
+            except OSError as error:
+                raise UsageError(f"cannot read {self._token_file}: {error.strerror}") from error
+        elif not token.strip():
+            raise UsageError(
+                f"the admin API at {self._url} needs an approver's token: "
+                f"set {TOKEN_VARIABLE}, or give --token-file"
+            )
+        # Checked here, because the HTTP library's own complaint would quote the token.
+        if not re.fullmatch(r"[ -~]+", token.strip()):
+            raise UsageError(f"{self._token_file or TOKEN_VARIABLE} must hold a token: one line of ASCII")
+        return token.strip()
+
+
+def _admin_url(text: str) -> str:
+    try:
+        url = httpx.URL(text)
+        valid = url.scheme in ("http", "https") and url.host and 0 < (url.port or 80) < 65536
+    except (httpx.InvalidURL, UnicodeError):
+        valid = False
+    if not valid or url.userinfo or url.query or url.fragment:
+        raise UsageError("--url must be the admin port's address alone, such as http://127.0.0.1:8081")
+    return str(url).rstrip("/")
+
+
+def _has(ticket: object, keys: set[str]) -> bool:
+    return isinstance(ticket, dict) and keys <= ticket.keys()

@@ -1,0 +1,34 @@
+"""One of several processes that open a store at the same moment and compete for what is in it."""
+
+import asyncio
+import json
+import sys
+from pathlib import Path
+
+from tests.approvals.desk import request, running
+from tollhouse.config.models import Config
+from tollhouse.store import open_store
+
+
+async def take_rates_and_keys(folder):
+    store = await open_store(Config(state_dir=folder))
+    won = []
+    for n in range(20):
+        if await store.take_rate("ann", "search", 10, 3600) is None:
+            won.append("rate")
+        if (await store.claim_key("ann", f"key {n}", "f", 600)).state == "fresh":
+            won.append(f"key {n}")
+    await store.close()
+    return won
+
+
+async def use_approvals(folder):
+    async with running(folder) as (approvals, _):
+        verdicts = [await approvals.obtain(request(arguments={"n": n})) for n in range(20)]
+    return [verdict.approval_id for verdict in verdicts if verdict.status == "approved"]
+
+
+if __name__ == "__main__":
+    print("ready", flush=True)
+    sys.stdin.read()
+    print(json.dumps(asyncio.run(globals()[sys.argv[1]](Path(sys.argv[2])))))
