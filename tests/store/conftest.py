@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from tollhouse.config.models import Config
-from tollhouse.store import open_store, sqlite
+from tollhouse.store import labels, open_store, sqlite
 
 
 @pytest.fixture
@@ -20,4 +20,5 @@ def clock(monkeypatch):
     clock = SimpleNamespace(now=1_800_000_000.0, monotonic=time.monotonic)
     clock.time = lambda: clock.now
     monkeypatch.setattr(sqlite, "time", clock)
+    monkeypatch.setattr(labels, "time", clock)
     return clock

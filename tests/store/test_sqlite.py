@@ -152,6 +152,7 @@ async def test_a_version_1_store_opens_with_everything_in_it(clock, tmp_path):
 
     store = await open_store(Config(state_dir=tmp_path))
     assert await store.take_rate("ann", "search", 1, 60) == 60
+    assert store.known_labels("ann") == ("private_data",)
     assert await store.claim_key("ann", "k", "f", 30) == KeyClaim("done", b'{"ok":true}')
     await store.close()
 

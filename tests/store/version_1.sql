@@ -42,6 +42,15 @@ CREATE TABLE ticket_details (
             arguments BLOB NOT NULL
         );
 INSERT INTO "ticket_details" VALUES('apr_0000000000000001',79,X'7B22726561736F6E73223A5B227072696F726974792069732068696768225D2C226772616E7473223A7B226E6574776F726B223A22696E7465726E616C5F6F6E6C79227D7D',X'7B226E223A312E31307D');
+CREATE TABLE labels (
+            subject TEXT NOT NULL,
+            name TEXT NOT NULL,
+            expires_at REAL NOT NULL,
+            changed_at REAL NOT NULL,
+            PRIMARY KEY (subject, name)
+        );
+CREATE INDEX labels_by_change ON labels (changed_at);
+INSERT INTO "labels" VALUES('ann','private_data',1800003600.0,1800000000.0);
 CREATE TABLE tickets (
             id TEXT PRIMARY KEY,
             subject TEXT NOT NULL,

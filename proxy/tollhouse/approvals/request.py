@@ -25,6 +25,8 @@ class ApprovalRequest:
     tier: str
     continuation: str | None = None
     """The `requestState` of a call that answers `input_required`; "" when the server gave none."""
+    expire_seconds: float | None = None
+    """The rule's own expiry, in place of `approvals.expire_seconds`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -78,7 +78,7 @@ class Approvals:
         """The approved call answered `input_required`: let it come back once, with that state."""
         if verdict.status != "approved":
             raise ValueError("only an approved call can be continued")
-        binding, lifetime = binding_of(request), self._config.expire_seconds
+        binding, lifetime = binding_of(request), self._lifetime(request)
         await self._store.change_tickets(
             lambda tables: lifecycle.allow_continuation(tables, binding, verdict, request_state, lifetime)
         )
@@ -114,7 +114,10 @@ class Approvals:
         }
         context = exact_json.dumps({"reasons": list(request.reasons), "grants": request.grants})
         details = Details(self._scrub(context), self._scrub(exact_json.dumps(request.arguments)))
-        return Asking(request, binding_of(request), call, details, self._process, self._config.expire_seconds)
+        return Asking(request, binding_of(request), call, details, self._process, self._lifetime(request))
+
+    def _lifetime(self, request: ApprovalRequest) -> float:
+        return request.expire_seconds or self._config.expire_seconds
 
     async def _settle(self, asking: Asking, waited_for: str | None) -> Verdict:
         # While the audit log is down, retries must not pile up steps.

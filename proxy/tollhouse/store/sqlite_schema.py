@@ -42,6 +42,14 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             WHERE subject = old.subject;
             DELETE FROM key_usage WHERE subject = old.subject AND key_count = 0;
         END""",
+        """CREATE TABLE labels (
+            subject TEXT NOT NULL,
+            name TEXT NOT NULL,
+            expires_at REAL NOT NULL,
+            changed_at REAL NOT NULL,
+            PRIMARY KEY (subject, name)
+        )""",
+        "CREATE INDEX labels_by_change ON labels (changed_at)",
         """CREATE TABLE tickets (
             id TEXT PRIMARY KEY,
             subject TEXT NOT NULL,

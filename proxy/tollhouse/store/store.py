@@ -1,15 +1,16 @@
 """The store's interface, the same on every database."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from tollhouse.config.models import Config
 from tollhouse.errors import Unavailable, UsageError
-from tollhouse.store import keys, rates, tickets
+from tollhouse.store import keys, labels, rates, tickets
 from tollhouse.store.database import Database, T, Transaction
 from tollhouse.store.keys import KeyClaim
+from tollhouse.store.labels import Labels
 from tollhouse.store.sqlite import SqliteDatabase
 from tollhouse.store.tickets import TicketTables
 
@@ -19,13 +20,33 @@ _SWEEP_SECONDS = 300
 class Store:
     """Every method is atomic across processes, and raises Unavailable while the database fails."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, known_labels: Labels) -> None:
         self._database = database
+        self._labels = known_labels
         self._sweeper = asyncio.create_task(self._sweep())
 
     async def close(self) -> None:
         self._sweeper.cancel()
+        await self._labels.close()
         await self._database.close()
+
+    async def add_labels(
+        self, subject: str, labels: Iterable[str], seconds: float, *, required: bool = True
+    ) -> None:
+        """The labels last at least `seconds` from now. One that was stored recently costs no query.
+
+        If they cannot be stored, this process still knows them and keeps trying. Labels that are not
+        `required` raise nothing then, and do not wait for a store that is down.
+        """
+        await self._labels.add(subject, labels, seconds, required)
+
+    async def labels_of(self, subject: str) -> tuple[str, ...]:
+        """Sorted, and fresh from the database."""
+        return await self._labels.fresh(subject)
+
+    def known_labels(self, subject: str) -> tuple[str, ...]:
+        """Never waits or fails. What other processes add shows within about a second."""
+        return self._labels.known(subject)
 
     async def take_rate(self, subject: str, name: str, calls: int, seconds: float) -> float | None:
         """None when the call may go, and then it counts; else the seconds until it may."""
@@ -79,18 +100,20 @@ class Store:
             # Nothing that has expired is ever served, so a failed sweep can wait for the next.
             with suppress(Unavailable):
                 await self._database.write(_forget_expired, durable=False)
+            self._labels.forget_expired()
             await asyncio.sleep(_SWEEP_SECONDS)
 
 
 async def open_store(config: Config) -> Store:
     """Creates or migrates the store as needed. Raises UsageError."""
     database = SqliteDatabase(_file(config))
+    known_labels = Labels(database)
     try:
-        await database.read(lambda tx: None)
+        await known_labels.start()
     except Unavailable as error:
         await database.close()
         raise UsageError(str(error)) from error
-    return Store(database)
+    return Store(database, known_labels)
 
 
 def store_exists(config: Config) -> bool:
@@ -107,4 +130,5 @@ def _file(config: Config) -> Path:
 def _forget_expired(tx: Transaction) -> None:
     rates.forget_expired(tx)
     keys.forget_expired(tx)
+    labels.forget_expired(tx)
     tickets.forget_expired(tx)
