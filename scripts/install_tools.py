@@ -12,6 +12,7 @@ TOOLS = Path(__file__).resolve().parent.parent / ".tools"
 GROUPS = {
     # The stock Wasm is reproducible only with the OPA version that built it.
     "base": {"opa==1.17.0": ["opa"], "regal==0.39.0": ["regal"], "kubernetes-helm==4.2.0": ["helm"]},
+    "postgres": {"postgresql==18.6": ["initdb", "postgres"]},
     "node": {"nodejs==26.10.0": ["node", "npm"]},
 }
 if sys.platform == "linux":

@@ -72,10 +72,41 @@ class AuthConfig(Section):
     tokens: Annotated[list[TokenConfig], Field(min_length=1)]
 
 
+class WebhookConfig(Section):
+    # A chat service's URL is itself the credential.
+    url: HttpUrl = Field(repr=False)
+    format: Literal["json", "slack"] = "json"
+    secret: SecretSource | None = None
+
+    @model_validator(mode="after")
+    def _signed(self) -> Self:
+        if self.secret is None and self.format == "json":
+            raise mistake("give 'secret', such as {env: WEBHOOK_SECRET}, to sign with; or 'format: slack'")
+        return self
+
+
 class ApprovalsConfig(Section):
     # Common clients give up on a call after 60 s.
     hold_seconds: Seconds = 45
     expire_seconds: Annotated[Seconds, Field(gt=0)] = 900
+    console_url: Annotated[HttpUrl, matching(r"[^?#@|<>\s]*", "an address without user or query")] | None = (
+        None
+    )
+    webhook: WebhookConfig | None = None
+
+
+class StoreConfig(Section):
+    # With a stray '@' or '/', libpq would take part of the password for a host, and name it in errors.
+    url: (
+        Annotated[
+            Expanded,
+            matching(
+                r"\$\{\w+\}|postgres(ql)?://([^@/?\s]*@)?[^@\s]*",
+                "postgresql://user:password@host/database, with any @ / ? % or space in a part percent-encoded",
+            ),
+        ]
+        | None
+    ) = Field(None, repr=False)
 
 
 class AuditConfig(Section):
@@ -116,6 +147,7 @@ class Config(Section):
     auth: AuthConfig | None = None
     secrets: dict[str, SecretConfig] = {}
     approvals: ApprovalsConfig = Field(default_factory=ApprovalsConfig)
+    store: StoreConfig = Field(default_factory=StoreConfig)
     executor: ExecutorConfig = Field(default_factory=ExecutorConfig)
     audit: AuditConfig = Field(default_factory=AuditConfig)
     limits: LimitsConfig = Field(default_factory=LimitsConfig)
