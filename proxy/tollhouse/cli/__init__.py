@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from tollhouse.cli.audit import audit
 from tollhouse.errors import TollhouseError, UsageError
 
 
@@ -23,3 +24,6 @@ def main() -> None:
 
     Example: tollhouse wrap -- mcp-server-git
     """
+
+
+main.add_command(audit)
