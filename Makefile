@@ -20,7 +20,11 @@ demo: setup
 test: setup
 	.venv/bin/pytest -q -n 2
 
-test-full: test
+.tools/.postgres: scripts/install_tools.py | .venv/.ready
+	.venv/bin/python scripts/install_tools.py postgres
+	touch $@
+
+test-full: test .tools/.postgres
 	.venv/bin/pytest -q -m heavy
 
 lint: setup

@@ -76,12 +76,12 @@ class WebhookConfig(Section):
     # A chat service's URL is itself the credential.
     url: HttpUrl = Field(repr=False)
     format: Literal["json", "slack"] = "json"
-    secret: SecretSource | None = None
+    secret: Annotated[Expanded, matching(r"\s*\S.*\s*", "one line of text")] | None = Field(None, repr=False)
 
     @model_validator(mode="after")
     def _signed(self) -> Self:
         if self.secret is None and self.format == "json":
-            raise mistake("give 'secret', such as {env: WEBHOOK_SECRET}, to sign with; or 'format: slack'")
+            raise mistake("give 'secret', such as ${WEBHOOK_SECRET}, to sign with; or 'format: slack'")
         return self
 
 
