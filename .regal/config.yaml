@@ -1,0 +1,21 @@
+project:
+  roots:
+    - policies
+rules:
+  imports:
+    unresolved-reference:
+      level: error
+      # The policy folder and the build supply these.
+      except-paths:
+        - data.approval_rules
+        - data.capabilities
+        - data.internal
+        - data.label_seconds
+        - data.pins
+        - data.tollhouse.rules.*
+        - data.tollhouse_build.*
+        - data.unlisted
+  style:
+    default-over-else:
+      # A chain of `else` reads from top to bottom, with its last resort at the end.
+      level: ignore

@@ -1,0 +1,109 @@
+# METADATA
+# title: Who must approve
+# description: The contract's `approval`, the labels and the team's `approval` rules add up. Every group must agree.
+package tollhouse.approvals
+
+import data.tollhouse.contract
+import data.tollhouse.labels
+import data.tollhouse.risk
+import data.tollhouse.team
+
+# METADATA
+# description: The named rules that every policy has. The top-level key `approval_rules` defines more.
+stock_rules := {
+	"always": {"group": "approvers"},
+	"manager_for_high_priority": {
+		"group": "manager",
+		"when": {"argument": "priority", "not_in": ["low", "normal", "medium"], "if_absent": "skip"},
+	},
+}
+
+# METADATA
+# description: Each group once, with the most approvers that any rule asks of it.
+required := [{"group": group, "count": max(_counts_asked_of(group))} | some group in sort(_groups)]
+
+# METADATA
+# description: Why the call is held.
+reasons := sort({concat("", [hold.why, ", so it needs approval from the group `", hold.group, "`."]) |
+	some hold in holds
+})
+
+default expire_seconds := null
+
+# METADATA
+# description: The shortest expiry among the rules that hold the call. Null leaves it to tollhouse.yaml.
+# scope: document
+expire_seconds := min({hold.expire_seconds | some hold in holds})
+
+# METADATA
+# description: One member for each rule that holds the call, with `group`, `why`, and perhaps `count` and an expiry.
+# scope: document
+holds contains {"group": "approvers", "why": "This call is high risk"} if {
+	contract.terms.approval == null
+	risk.tier == "high"
+}
+
+holds contains object.union(rule, {"why": _why(rule)}) if {
+	some name in contract.terms.approval
+	rule := _named(name)
+	not _exempt(rule)
+}
+
+holds contains {"group": "approvers", "why": why} if {
+	labels.may_leak
+	why := "The caller has read both private data and untrusted input, and this write can reach outside"
+}
+
+holds contains object.union(asked, {"why": "A rule of the policy holds this call"}) if {
+	some asked in team.verdict.approvals
+}
+
+# METADATA
+# description: The build refuses an unknown rule name. This is for data that reached OPA another way.
+refusals contains "The contract names an approval rule that does not exist. Report this to the operator." if {
+	some name in contract.terms.approval
+	not _exists(name)
+}
+
+_groups contains hold.group if some hold in holds
+
+_counts_asked_of(group) := {object.get(hold, "count", 1) | some hold in holds; hold.group == group}
+
+_named(name) := rule if {
+	rule := stock_rules[name]
+} else := data.approval_rules[name]
+
+_exists(name) if is_string(_named(name).group)
+
+_exempt(rule) if {
+	environments := rule.when.environments
+	environment := input.environment
+	not environment in environments
+}
+
+# A rule holds the call unless the argument is plainly harmless: a value of another type is not.
+_exempt(rule) if input.arguments[rule.when.argument] in rule.when.not_in
+
+_exempt(rule) if {
+	value := input.arguments[rule.when.argument]
+	is_number(value)
+	value <= rule.when.above
+}
+
+_exempt(rule) if {
+	rule.when.if_absent == "skip"
+
+	# Some servers would read `Priority` as `priority`.
+	every key, _ in input.arguments {
+		lower(key) != lower(rule.when.argument)
+	}
+}
+
+_why(rule) := why if {
+	why := concat("", ["The call's `", rule.when.argument, "` is not one of ", json.marshal(rule.when.not_in)])
+} else := why if {
+	why := concat("", ["The call's `", rule.when.argument, "` is not a number up to ", json.marshal(rule.when.above)])
+} else := why if {
+	rule.when.environments
+	why := concat("", ["The contract `", contract.name, "` holds every call in this environment"])
+} else := concat("", ["The contract `", contract.name, "` holds every call"])

@@ -1,0 +1,77 @@
+# METADATA
+# title: The decision
+# description: |
+#   Turns the contracts and one call into one decision. A refusal beats an approval, and an approval
+#   beats a plain allow. Each check asks whether the call is permitted, so that undefined means no.
+package tollhouse
+
+import data.tollhouse.approvals
+import data.tollhouse.contract
+import data.tollhouse.labels
+import data.tollhouse.network
+import data.tollhouse.pins
+import data.tollhouse.risk
+import data.tollhouse.team
+
+# METADATA
+# description: What the proxy carries out. A refused call's decision still names its contract's terms.
+# entrypoint: true
+decision := {
+	"effect": _verdict.effect,
+	"reasons": _verdict.reasons,
+	"approval": _verdict.approval,
+	"approval_expire_seconds": _verdict.expire_seconds,
+	"tier": risk.tier,
+	"revision": revision,
+	"contract": contract.name,
+	"runtime": contract.runtime,
+	"transport": terms.transport,
+	"network": terms.network,
+	"filesystem": terms.filesystem,
+	"secrets": terms.secrets,
+	"timeout_seconds": terms.timeout_seconds,
+	"retry": terms.retry,
+	"rate_limit": terms.rate_limit,
+	"limits": terms.limits,
+	"logging": terms.logging,
+	"mask": terms.mask,
+	"trust": terms.trust,
+	"labels": terms.labels,
+	"label_seconds": labels.seconds,
+	"validate": terms.validate,
+	"cache_seconds": terms.cache_seconds,
+	"retention": terms.retention,
+} if {
+	terms := contract.terms
+}
+
+default revision := "unbuilt"
+
+# METADATA
+# description: Names this policy in every record. The build derives it from the data and the Rego.
+# scope: document
+revision := data.tollhouse_build.revision
+
+_verdict := {"effect": "deny", "reasons": sort(_refusals), "approval": [], "expire_seconds": null} if {
+	count(_refusals) > 0
+} else := {
+	"effect": "approve",
+	"reasons": approvals.reasons,
+	"approval": approvals.required,
+	"expire_seconds": approvals.expire_seconds,
+} if {
+	count(approvals.holds) > 0
+} else := {"effect": "allow", "reasons": [], "approval": [], "expire_seconds": null} if {
+	count(_refusals) == 0
+	count(approvals.holds) == 0
+}
+
+_refusals contains reason if some reason in contract.refusals
+
+_refusals contains reason if some reason in pins.refusals
+
+_refusals contains reason if some reason in network.refusals
+
+_refusals contains reason if some reason in approvals.refusals
+
+_refusals contains reason if some reason in team.verdict.refusals

@@ -1,0 +1,153 @@
+# METADATA
+# title: The network grant
+# description: |
+#   Holds the upstream's own address, and each destination in the arguments, to the contract's `network`.
+#   Hosts arrive normalised. No name is resolved here.
+package tollhouse.network
+
+import data.tollhouse.contract
+import data.tollhouse.terms
+
+# METADATA
+# description: Why the grant refuses this call. A call with many destinations hears of the first ten.
+refusals := array.concat(sort(upstream_refusals), array.slice(sort(_destination_refusals), 0, 10)) if {
+	_grant != "any"
+} else := []
+
+# METADATA
+# description: Why the grant refuses the upstream itself. A stdio upstream has no address, and passes.
+upstream_refusals contains reason if {
+	_grant != "any"
+	address := object.get(input, "upstream_address", {})
+	address != null
+	not _permits(address)
+	reason := concat("", [
+		"The upstream is at ", _shown(address), ", but the contract `", contract.name, "` ", _allows, ". ",
+		"Ask the operator to widen the contract's `network`.",
+	])
+}
+
+# METADATA
+# description: Whether a contract's grant covers nothing but internal addresses.
+# scope: document
+stays_inside(its_terms) if its_terms.network in ["denied", "internal_only"]
+
+stays_inside(its_terms) if {
+	is_array(its_terms.network)
+	every granted in its_terms.hosts {
+		_is_internal(granted)
+	}
+}
+
+_is_internal(granted) if {
+	some pattern in _internal
+	_covers(pattern, _kind(granted.host), granted.host)
+	pattern.port in [null, granted.port]
+}
+
+_is_internal(granted) if {
+	some pattern in _internal
+	endswith(granted.suffix, pattern.suffix)
+	pattern.port in [null, granted.port]
+}
+
+_destination_refusals contains reason if {
+	some destination in input.destinations
+	not _permits(destination)
+	reason := concat("", [
+		"The argument `", object.get(destination, "argument", ""), "` points to ", _shown(destination),
+		", but the contract `", contract.name, "` ", _allows, ". ",
+		"Change that argument, or ask the operator to widen the contract's `network`.",
+	])
+}
+
+_destination_refusals contains "The call's destinations are unknown. Report this to the operator." if {
+	not _destinations_known
+}
+
+_destinations_known if is_array(input.destinations)
+
+_grant := contract.terms.network
+
+_permits(endpoint) if {
+	kind := _kind(endpoint.host)
+	not _is_metadata(kind, endpoint.host)
+	some pattern in _patterns
+	_covers(pattern, kind, endpoint.host)
+	_on_port(pattern, endpoint)
+}
+
+# Empty for `denied`.
+_patterns := _internal if {
+	_grant == "internal_only"
+} else := contract.terms.hosts
+
+_internal := prepared if {
+	prepared := data.tollhouse_build.internal_hosts
+} else := terms.internal_hosts
+
+_covers(pattern, _, host) if pattern.host == host
+
+_covers(pattern, "name", host) if endswith(host, pattern.suffix)
+
+_covers(pattern, "ipv4", host) if {
+	not contains(pattern.range, ":")
+	net.cidr_contains(pattern.range, host)
+}
+
+_covers(pattern, "ipv6", host) if {
+	contains(pattern.range, ":")
+	net.cidr_contains(pattern.range, host)
+}
+
+_on_port(pattern, _) if pattern.port == null
+
+_on_port(pattern, endpoint) if pattern.port == _port(endpoint)
+
+_port(endpoint) := endpoint.port if {
+	is_number(endpoint.port)
+} else := {"http": 80, "ws": 80, "https": 443, "wss": 443}[endpoint.scheme]
+
+# Undefined for the empty host, which could not be read one way, and for an address with a zone.
+_kind(host) := "ipv4" if {
+	trim_left(host, "0123456789.") == ""
+	count(split(host, ".")) == 4
+} else := "ipv6" if {
+	contains(host, ":")
+	trim_left(host, "0123456789abcdef:.") == ""
+} else := "name" if {
+	host != ""
+	not contains(host, ":")
+}
+
+# Link-local ranges and the clouds' metadata services hand out credentials. Only `any` reaches them.
+_is_metadata("ipv4", host) if startswith(host, "169.254.")
+
+_is_metadata("ipv4", host) if host in ["100.100.100.200", "168.63.129.16", "192.0.0.192"]
+
+_is_metadata("ipv6", host) if {
+	some range in ["fe80::/10", "fd00:ec2::/32"]
+	net.cidr_contains(range, host)
+}
+
+_is_metadata("ipv6", host) if host in ["fd20:ce::254", "fd00:c1::a9fe:a9fe", "fd00:42::42", "fd00:a9fe:a9fe::1"]
+
+_is_metadata("name", host) if host in ["metadata", "metadata.goog", "metadata.internal", "metadata.google.internal"]
+
+_is_metadata("name", host) if split(host, ".")[0] == "instance-data"
+
+_allows := "allows no network" if {
+	_grant == "denied"
+} else := "allows only internal addresses" if {
+	_grant == "internal_only"
+} else := concat("", ["allows only ", concat(", ", _grant)]) if {
+	is_array(_grant)
+} else := "has an unknown `network`"
+
+_shown(endpoint) := concat("", [endpoint.host, " (a link-local or metadata address)"]) if {
+	_is_metadata(_kind(endpoint.host), endpoint.host)
+} else := concat("", [endpoint.host, " on port ", format_int(_port(endpoint), 10)]) if {
+	endpoint.host != ""
+} else := endpoint.host if {
+	endpoint.host != ""
+} else := "an address that cannot be read unambiguously"

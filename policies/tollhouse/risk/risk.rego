@@ -1,0 +1,29 @@
+# METADATA
+# title: The call's tier
+# description: A contract's `mode` overrides the tier read from the definition. The arguments can only raise it.
+package tollhouse.risk
+
+import data.tollhouse.contract
+
+# METADATA
+# description: Low, medium or high. Whatever is not plainly low or medium is high.
+tier := "low" if {
+	input.method in {"resources/read", "prompts/get"}
+} else := "low" if {
+	every claimed in _claimed {
+		claimed == "low"
+	}
+} else := "medium" if {
+	every claimed in _claimed {
+		claimed in {"low", "medium"}
+	}
+} else := "high"
+
+_claimed := array.concat([_declared], [object.get(signal, "tier", "high") |
+	some signal in input.tool.signals
+	signal.source == "arguments"
+])
+
+_declared := contract.terms.tier if {
+	contract.terms.tier != null
+} else := input.tool.tier

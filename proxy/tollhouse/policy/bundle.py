@@ -1,0 +1,99 @@
+"""A built policy: one OPA bundle that serves both engines. The same sources give the same bytes."""
+
+import gzip
+import io
+import re
+import tarfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tollhouse.errors import UsageError
+from tollhouse.policy.cache import write_atomically
+from tollhouse.policy.folder import BUILD_KEY, RESERVED
+from tollhouse.wire import exact_json
+
+FORMAT = 1
+# Not named in the manifest, or a server would want to run it, and some builds of OPA cannot.
+_WASM = "tollhouse.wasm"
+_MAX_BYTES = 128 * 2**20
+# A team's files keep their paths, so that errors name them. The stock files go beside them.
+STOCK_PREFIX = "tollhouse-stock/"
+
+
+@dataclass(frozen=True)
+class Bundle:
+    origin: Path
+    data: dict[str, Any]
+    rego: dict[str, str]
+    wasm: bytes
+
+    @property
+    def revision(self) -> str:
+        return str(self.data[BUILD_KEY]["revision"])
+
+    def first_mention(self, functions: list[str]) -> str:
+        """The file and line of a call to one of them, for an error message."""
+        call = re.compile(rf"[^#]*\b({'|'.join(map(re.escape, functions))})\(")
+        for path, text in self.rego.items():
+            for number, line in enumerate(text.split("\n"), 1):
+                if call.match(line):
+                    return f"{self.origin / path}:{number}"
+        return str(self.origin)
+
+
+def write_bundle(bundle: Bundle, path: Path) -> None:
+    packages = {
+        name for text in bundle.rego.values() for name in re.findall(r"(?m)^\s*package\s+(\w+)", text)
+    }
+    # The bundle owns only its own parts of `data`, so a server can have `system.authz` beside it.
+    roots = sorted((RESERVED | packages | bundle.data.keys()) - {"system"})
+    files = {
+        ".manifest": exact_json.dumps({"revision": bundle.revision, "roots": roots, "rego_version": 1}),
+        "data.json": exact_json.dumps(bundle.data, sort_keys=True),
+        _WASM: bundle.wasm,
+        **{name: text.encode() for name, text in bundle.rego.items()},
+    }
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for name, content in sorted(files.items()):
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, gzip.compress(buffer.getvalue(), mtime=0), 0o644)
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from None
+
+
+def read_bundle(path: Path) -> Bundle:
+    """Raises UsageError."""
+    try:
+        files = _unpacked(path)
+        data = exact_json.loads(files["data.json"])
+        found, _ = data[BUILD_KEY]["format"], data[BUILD_KEY]["revision"]
+        if found != FORMAT:
+            raise UsageError(f"{path}: this bundle has format {found}; it needs a newer Tollhouse")
+        rego = {name: content.decode() for name, content in files.items() if name.endswith(".rego")}
+        return Bundle(path, data, rego, files[_WASM])
+    except (gzip.BadGzipFile, zlib.error, tarfile.TarError, EOFError, LookupError, ValueError, TypeError):
+        raise UsageError(
+            f"{path}: expected a policy folder, or a whole bundle from `tollhouse policy build`"
+        ) from None
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from None
+
+
+def _unpacked(path: Path) -> dict[str, bytes]:
+    with gzip.open(path) as file:
+        content = file.read(_MAX_BYTES + 1)
+    if len(content) > _MAX_BYTES:
+        raise UsageError(f"{path}: the bundle unpacks to more than {_MAX_BYTES // 2**20} MiB")
+    with tarfile.open(fileobj=io.BytesIO(content), mode="r:") as archive:
+        return {
+            member.name.lstrip("/"): content[member.offset_data : member.offset_data + member.size]
+            for member in archive
+            if member.isfile()
+        }

@@ -1,0 +1,49 @@
+"""Slow results kept on disk, for several processes at once. Losing the cache costs only time."""
+
+import os
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
+
+import structlog
+
+_KEPT = 16
+
+
+def write_atomically(path: Path, content: bytes, mode: int) -> None:
+    """A reader sees the old file or the new one, never a part."""
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
+        draft = Path(folder, "draft")
+        draft.write_bytes(content)
+        draft.chmod(mode)
+        draft.replace(path)
+
+
+class Cache:
+    def __init__(self, folder: Path | None) -> None:
+        self._folder = folder
+
+    def get(self, key: bytes, make: Callable[[], bytes], *, renew: bool = False) -> bytes:
+        """`key` holds everything that `make` depends on."""
+        if self._folder is None:
+            return make()
+        path = self._folder / f"{sha256(key).hexdigest()}.policy-v1"
+        with suppress(OSError):
+            stored = path.read_bytes()
+            # An entry may be machine code, so one that a crash cut short must not be used.
+            if not renew and stored[:32] == sha256(stored[32:]).digest():
+                with suppress(OSError):
+                    os.utime(path)
+                return stored[32:]
+        content = make()
+        try:
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            write_atomically(path, sha256(content).digest() + content, 0o600)
+        except OSError as error:
+            structlog.get_logger().warning("policy cache not written", path=str(path), cause=error.strerror)
+        with suppress(OSError):
+            for old in sorted(self._folder.glob("*.policy-v1"), key=os.path.getmtime)[:-_KEPT]:
+                old.unlink()
+        return content

@@ -1,0 +1,307 @@
+"""The keys of capabilities.yaml. This checks and tidies what was written; only Rego gives it meaning."""
+
+import ipaddress
+import re
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, field_validator, model_validator
+from yarl import URL
+
+from tollhouse.config.values import Count, Seconds, Text, matching
+from tollhouse.config.yaml_file import Section, mistake, nearest
+
+# A test holds these two to the Rego.
+STOCK_APPROVALS = ("none", "always", "manager_for_high_priority")
+IMPLIED_RUNTIMES = {
+    "run_shell": "shell",
+    "run_python": "python",
+    "run_javascript": "javascript",
+    "execute_code": "javascript",
+}
+
+_TOOL_KEYS = ("runtime", "description", "input_schema", "argv")
+_PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w-]*)\}")
+_RATE_UNITS = ("second", "minute", "hour", "day")
+_NETWORK_WORDS = ("denied", "internal_only", "any")
+_MASKS = ("email", "card", "token")
+
+T = TypeVar("T")
+
+
+def _host(text: str) -> str:
+    """As the proxy normalises the hosts in a call, or the two would never be equal."""
+    try:
+        address = ipaddress.ip_address(text)
+    except ValueError:
+        pass
+    else:
+        if "%" not in text:
+            return str(getattr(address, "ipv4_mapped", None) or address)
+    wildcard = "*." if text.startswith(("*.", ".")) else ""
+    name = text.partition(".")[2] if wildcard else text
+    try:
+        name = URL.build(scheme="http", host=name.removesuffix(".")).raw_host or ""
+    except ValueError:
+        name = ""
+    if not re.fullmatch(r"([a-z0-9_-]+\.)*(?!\d+$)[a-z0-9_-]+", name):
+        raise mistake("expected a host such as api.example.com, *.example.com:443, 10.0.0.7 or [::1]:8080")
+    return wildcard + name
+
+
+def _host_and_port(text: str) -> str:
+    if text.lower() in _NETWORK_WORDS:
+        raise mistake(f"{text!r} stands alone, not in a list of hosts")
+    match = re.fullmatch(r"\[([^\]]+)\](?::([0-9]{1,5}))?|([^:]+):([0-9]{1,5})", text)
+    host, port = (_host(match[1] or match[3]), match[2] or match[4]) if match else (_host(text), None)
+    if port is not None and not 0 < int(port) < 65536:
+        raise mistake("a port is from 1 to 65535")
+    host = f"[{host}]" if ":" in host else host
+    return f"{host}:{int(port)}" if port else host
+
+
+def _host_or_range(text: str) -> str:
+    if "/" not in text:
+        return _host_and_port(text)
+    try:
+        return str(ipaddress.ip_network(text))
+    except ValueError:
+        raise mistake("expected a range that starts at its first address, such as 10.0.0.0/8") from None
+
+
+def _rate(text: Any) -> str:
+    match = re.fullmatch(r"([1-9][0-9]{0,8}) */ *([a-z]+?)s?", str(text).lower())
+    if not match:
+        raise mistake("expected calls per second, minute, hour or day, such as 10/minute")
+    if match[2] not in _RATE_UNITS:
+        raise mistake(f"unknown unit; {nearest(match[2], _RATE_UNITS)}")
+    return f"{match[1]}/{match[2]}"
+
+
+def _mask(word: Any) -> str:
+    if str(word).lower() not in _MASKS:
+        raise mistake(f"unknown value {word!r}; {nearest(str(word), _MASKS)}")
+    return str(word).lower()
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+Name = Annotated[str, matching(r"\S(.*\S)?", "a name, without spaces around it")]
+Mask = Annotated[Literal["email", "card", "token"], BeforeValidator(_mask)]
+Host = Annotated[str, AfterValidator(_host_and_port)]
+Limit = Annotated[Count, Field(lt=2**31)]
+Names = Annotated[list[Name], BeforeValidator(_as_list, json_schema_input_type=list[str] | str)]
+
+
+class _Written(Section):
+    @model_validator(mode="before")
+    @classmethod
+    def _no_blank_values(cls, given: Any) -> Any:
+        # `network:` with its hosts commented out must not turn into the default, `any`.
+        for key, value in given.items() if isinstance(given, dict) else ():
+            if value is None and key.lower() in cls.model_fields:
+                raise mistake("no value is given; give one, or remove the key", key)
+        return given
+
+
+class Retry(_Written):
+    attempts: Annotated[Count, Field(le=10, description="Tries in all, the first included.")]
+
+
+class Limits(_Written):
+    memory_mb: Limit | None = None
+    cpu_seconds: Limit | None = None
+    processes: Limit | None = None
+    output_kb: Limit | None = None
+    disk_mb: Limit | None = None
+
+
+class Logging(_Written):
+    payload: Literal["redacted", "none"] | None = None
+    redact: Names | None = Field(None, description="Dotted paths of arguments to hide in records.")
+
+
+class Contract(_Written):
+    """What a tool may do. A key that is left out takes its default from the stock Rego."""
+
+    transport: Literal["mcp", "sandboxed_exec"] | None = None
+    mode: Literal["read", "write", "high_risk"] | None = None
+    network: Literal["denied", "internal_only", "any"] | list[Host] | None = None
+    filesystem: Literal["none", "read_only", "workspace_only"] | None = None
+    secrets: Names | None = Field(None, description="`none`, a secret's name, or a list of names.")
+    timeout_seconds: Annotated[Seconds, Field(gt=0)] | None = None
+    approval: Annotated[Names, Field(min_length=1)] | None = Field(
+        None, description="`none`, `always`, the name of an approval rule, or a list of names."
+    )
+    environments: Names | None = None
+    groups: Names | None = None
+    retry: Retry | None = None
+    rate_limit: Annotated[str, BeforeValidator(_rate)] | None = Field(None, examples=["10/minute"])
+    limits: Limits | None = None
+    logging: Logging | None = None
+    mask: (
+        Annotated[list[Mask], BeforeValidator(_as_list, json_schema_input_type=list[Mask] | Mask)] | None
+    ) = None
+    trust: Literal["trusted", "partial"] | None = None
+    labels: Names | None = None
+    validated: bool | None = Field(None, alias="validate", strict=True)
+    cache_seconds: Seconds | None = None
+    retention: Literal["standard", "none"] | None = None
+    runtime: Literal["shell", "python", "javascript"] | None = None
+    description: str | None = None
+    input_schema: dict[str, JsonValue] | None = None
+    argv: Annotated[list[Text], Field(min_length=1)] | None = None
+
+    @field_validator("network", mode="wrap")
+    @classmethod
+    def _word_or_hosts(cls, value: Any, validate: Any) -> Any:
+        # The union's own errors would complain once for each of its arms.
+        if isinstance(value, list) and value:
+            for index, entry in enumerate(value):
+                try:
+                    _host_and_port(entry if isinstance(entry, str) else "")
+                except ValueError as error:
+                    raise mistake(str(error), index) from None
+        elif value not in _NETWORK_WORDS:
+            hint = nearest(str(value), _NETWORK_WORDS)
+            raise mistake(f"unknown value {value!r}; {hint} (hosts go in a list: [api.example.com])")
+        return validate(value)
+
+    @field_validator("secrets", "approval")
+    @classmethod
+    def _none_stands_alone(cls, names: list[str]) -> list[str]:
+        if "none" not in map(str.lower, names):
+            return list(dict.fromkeys(names))
+        if len(names) > 1:
+            raise mistake("'none' stands alone")
+        return []
+
+    @field_validator("approval")
+    @classmethod
+    def _stock_rules_in_any_case(cls, names: list[str]) -> list[str]:
+        return [name.lower() if name.lower() in STOCK_APPROVALS else name for name in names]
+
+    @field_validator("input_schema")
+    @classmethod
+    def _is_a_schema(cls, schema: dict[str, Any]) -> dict[str, Any]:
+        import jsonschema_rs
+
+        if schema.get("type") != "object":
+            raise mistake("a tool's schema needs 'type: object'")
+        try:
+            jsonschema_rs.Draft202012Validator(schema, retriever=_fetch_nothing)
+        except (ValueError, jsonschema_rs.ReferencingError) as error:
+            path = getattr(error, "instance_path", ())
+            raise mistake(f"not a JSON Schema: {str(error).splitlines()[0]}", *path) from None
+        return schema
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for key in _TOOL_KEYS:
+            if key in self.model_fields_set and self.transport != "sandboxed_exec":
+                raise mistake("only for 'transport: sandboxed_exec'", key)
+        properties: Any = (self.input_schema or {}).get("properties", {})
+        for index, word in enumerate(self.argv or ()):
+            for name in _PLACEHOLDER.findall(word):
+                if name not in properties:
+                    problem = f"{{{name}}} is not a property of input_schema; {nearest(name, properties)}"
+                    raise mistake(problem, "argv", index)
+        return self
+
+
+def _fetch_nothing(uri: str) -> Any:
+    raise ValueError("a $ref to another document is not fetched")
+
+
+class Condition(_Written):
+    """The rule holds a call in these environments, unless this argument is plainly harmless."""
+
+    environments: Annotated[Names, Field(min_length=1)] | None = None
+    argument: (
+        Annotated[Name, matching(r"[^.]+", "a top-level argument; use Rego for a nested one")] | None
+    ) = None
+    not_in: list[JsonValue] | None = None
+    above: Annotated[float, Field(strict=True, allow_inf_nan=False)] | int | None = None
+    if_absent: Literal["hold", "skip"] | None = None
+
+    @model_validator(mode="after")
+    def _one_test(self) -> Self:
+        if self.argument is None:
+            if self.model_fields_set != {"environments"}:
+                raise mistake("give 'argument' with 'not_in' or 'above', or 'environments'")
+        elif (self.not_in is None) == (self.above is None):
+            raise mistake("give either 'not_in' or 'above'")
+        return self
+
+
+class ApprovalRule(_Written):
+    group: Name
+    count: Annotated[Count, Field(le=100)] | None = None
+    expire_seconds: Annotated[Seconds, Field(gt=0)] | None = None
+    when: Condition | None = None
+
+
+class Capabilities(Section):
+    """capabilities.yaml"""
+
+    version: Literal[1] = 1
+    capabilities: dict[
+        Name,
+        Annotated[
+            Contract,
+            BeforeValidator(
+                lambda given: {} if given is None else given, json_schema_input_type=Contract | None
+            ),
+        ],
+    ] = {}
+    unlisted: Literal["by_tier", "deny", "allow"] = "by_tier"
+    internal: list[Annotated[str, AfterValidator(_host_or_range)]] = Field(
+        [], description="Ranges and hosts that replace the stock meaning of `internal_only`."
+    )
+    approval_rules: dict[Name, ApprovalRule] = {}
+    label_seconds: Seconds = Field(3600, description="How long a result's labels stay on the principal.")
+
+    def as_data(self) -> dict[str, Any]:
+        """The OPA data: what was written, and no default."""
+        return self.model_dump(mode="json", by_alias=True, exclude_unset=True)
+
+    @field_validator("capabilities", "approval_rules", mode="before")
+    @classmethod
+    def _may_be_blank(cls, given: Any) -> Any:
+        return {} if given is None else given
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for name in self.approval_rules:
+            if name.lower() in STOCK_APPROVALS:
+                raise mistake("this name is a stock rule's; choose another", "approval_rules", name)
+        rules = (*STOCK_APPROVALS, *self.approval_rules)
+        for name, contract in self.capabilities.items():
+            for rule in contract.approval or ():
+                if rule not in rules:
+                    problem = f"unknown approval rule {rule!r}; {nearest(rule, rules)}"
+                    raise mistake(problem, "capabilities", name, "approval")
+            _check_name(name, contract)
+        return self
+
+
+def _check_name(name: str, contract: Contract) -> None:
+    where = ("capabilities", name)
+    if re.search(r"[\[\]{}\\]", name):
+        raise mistake("the only wildcards in a name are * and ?", *where)
+    if name.startswith("/") or name.endswith("/"):
+        raise mistake("expected a tool's name, or upstream/tool", *where)
+    if contract.transport != "sandboxed_exec":
+        return
+    if "/" in name:
+        raise mistake("a sandboxed tool has no upstream; remove the part up to the slash", *where)
+    if "*" in name or "?" in name:
+        if key := next((key for key in _TOOL_KEYS if key in contract.model_fields_set), None):
+            raise mistake("only for a contract with one tool's name, not a glob", *where, key)
+    elif name in IMPLIED_RUNTIMES:
+        if contract.runtime not in (None, IMPLIED_RUNTIMES[name]):
+            raise mistake(f"the runtime of {name} is {IMPLIED_RUNTIMES[name]}", *where, "runtime")
+    elif contract.runtime is None and contract.argv is None:
+        problem = "a sandboxed tool needs 'runtime' or 'argv', or the name of a stock one"
+        raise mistake(f"{problem}; {nearest(name, IMPLIED_RUNTIMES)}", *where)

@@ -1,0 +1,105 @@
+"""What the policy answers. Decoding validates it, and refuses a grant that this release does not know."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+Name = Annotated[str, Meta(min_length=1)]
+Count = Annotated[int, Meta(gt=0)]
+Runtime = Literal["shell", "python", "javascript"]
+
+
+class _Answer(Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Approval(_Answer, frozen=True):
+    """This many members of the group must agree."""
+
+    group: Name
+    count: Count
+
+
+class Retry(_Answer, frozen=True):
+    """Tries in all, the first included."""
+
+    attempts: Count
+
+
+class RateLimit(_Answer, frozen=True):
+    """At most this many calls in this many seconds, per principal."""
+
+    calls: Count
+    seconds: Count
+
+
+class Limits(_Answer, frozen=True):
+    """Only the limits that the contract sets."""
+
+    memory_mb: Count | None = None
+    cpu_seconds: Count | None = None
+    processes: Count | None = None
+    output_kb: Count | None = None
+    disk_mb: Count | None = None
+
+
+class Logging(_Answer, frozen=True):
+    """What the audit log keeps, and the argument paths that it hides."""
+
+    payload: Literal["redacted", "none"]
+    redact: tuple[str, ...]
+
+
+class Decision(_Answer, frozen=True):
+    """The verdict on one call, and the terms that it runs under."""
+
+    effect: Literal["allow", "deny", "approve"]
+    reasons: tuple[Name, ...]
+    tier: Literal["low", "medium", "high"]
+    approval: tuple[Approval, ...]
+    # How long the approval is good for. None leaves that to `approvals.expire_seconds`.
+    approval_expire_seconds: Annotated[float, Meta(gt=0)] | None
+    transport: Literal["mcp", "sandboxed_exec"]
+    network: Literal["denied", "internal_only", "any"] | tuple[Name, ...]
+    filesystem: Literal["none", "read_only", "workspace_only"]
+    secrets: tuple[Name, ...]
+    timeout_seconds: Annotated[float, Meta(gt=0)]
+    contract: str | None
+    runtime: Runtime | None
+    retry: Retry
+    rate_limit: RateLimit | None
+    limits: Limits
+    logging: Logging
+    mask: tuple[Literal["email", "card", "token"], ...]
+    trust: Literal["trusted", "partial"]
+    labels: tuple[Name, ...]
+    # How long the labels stay on the principal after a result.
+    label_seconds: Annotated[float, Meta(ge=0)]
+    validate: bool
+    cache_seconds: Annotated[float, Meta(ge=0)]
+    retention: Literal["standard", "none"]
+    revision: Name
+    # The members above as the engine gave them: compact JSON, for the audit record.
+    raw: bytes = b""
+
+    def __post_init__(self) -> None:
+        if (self.effect == "approve") != bool(self.approval):
+            raise ValueError("`approval` names a group exactly when the effect is `approve`")
+        if (self.effect == "allow") == bool(self.reasons):
+            raise ValueError("`reasons` is empty exactly when the effect is `allow`")
+
+
+class SandboxedOffer(_Answer, frozen=True):
+    runtime: Runtime | None
+    description: str | None
+    input_schema: dict[str, Any] | None
+    argv: list[str] | None
+
+
+class Offers(_Answer, frozen=True):
+    revision: Name
+    secrets: tuple[Name, ...]
+    sandboxed: Mapping[str, SandboxedOffer]
+    # False when no decision depends on a principal's labels, so they need not be stored or looked up.
+    uses_labels: bool

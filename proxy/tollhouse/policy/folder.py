@@ -1,0 +1,159 @@
+"""Read a policy folder. A file that looks meant for the policy, but would be left out, is an error."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from difflib import SequenceMatcher
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from pydantic import JsonValue, RootModel
+
+from tollhouse.config.yaml_file import MAX_BYTES, load_model
+from tollhouse.errors import UsageError
+from tollhouse.policy.contracts import Capabilities
+from tollhouse.policy.pins import PINS, Pins
+from tollhouse.wire import exact_json
+
+STOCK = Path(__file__).parent / "stock"
+CONTRACTS = "capabilities.yaml"
+BUILD_KEY = "tollhouse_build"
+# The parts of `data` that the stock policy or OPA itself reads.
+RESERVED = frozenset({"tollhouse", BUILD_KEY, "system", "pins", *Capabilities.model_fields})
+
+_MAX_FILES = 10_000
+_DATA_FILES = ("data.json", "data.yaml", "data.yml")
+
+
+@dataclass(frozen=True)
+class Sources:
+    """A team's part of the policy. The default is the stock policy alone."""
+
+    folder: Path = STOCK
+    data: dict[str, Any] = field(default_factory=dict)
+    # By path inside the folder.
+    rego: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def revision(self) -> str:
+        """The same for the same contracts and Rego, wherever and by whichever OPA they are built."""
+        rules = {path: text for path, text in self.rego.items() if not _is_test(text)}
+        return sha256(exact_json.dumps([stock_rego(), self.data, rules], sort_keys=True)).hexdigest()[:32]
+
+
+def _is_test(rego: str) -> bool:
+    return bool(re.match(r"(\s*#.*\n)*\s*package\s+[\w.]+_test\s", rego))
+
+
+@cache
+def stock_rego() -> dict[str, str]:
+    paths = sorted(path for path in (STOCK / "tollhouse").rglob("*.rego") if not path.stem.endswith("_test"))
+    return {path.relative_to(STOCK).as_posix(): path.read_text("utf-8") for path in paths}
+
+
+def read_folder(folder: Path) -> Sources:
+    """Raises UsageError."""
+    try:
+        files = _files(folder)
+        contracts, pins = (_named(name, files, folder) for name in (CONTRACTS, PINS))
+        data = load_model(contracts, Capabilities).as_data() if contracts else {}
+        data |= load_model(pins, Pins).as_data() if pins else {}
+        rego = {}
+        for path in files:
+            if path.suffix.lower() == ".rego":
+                rego[path.relative_to(folder).as_posix()] = _text(path)
+            elif path not in (contracts, pins):
+                _refuse_misnamed(path, folder, has_contracts=bool(contracts))
+                if path.name.lower() in _DATA_FILES:
+                    _add_data(data, path, folder)
+    except OSError as error:
+        raise UsageError(f"{error.filename}: {error.strerror}") from None
+    if not (contracts or pins or rego):
+        raise UsageError(f"{folder}: no {CONTRACTS} or .rego file is here; the stock policy needs no folder")
+    return Sources(folder, data, rego)
+
+
+def _named(name: str, files: list[Path], folder: Path) -> Path | None:
+    found = [path for path in files if path.parent == folder and path.name.lower() == name]
+    if len(found) > 1:
+        raise UsageError(f"{found[1]}: {found[0].name} is here too; keep one")
+    return found[0] if found else None
+
+
+def _files(folder: Path) -> list[Path]:
+    files = []
+    for path in _walk(folder, ()):
+        files.append(path)
+        if len(files) > _MAX_FILES:
+            raise UsageError(f"{folder}: more than {_MAX_FILES:,} files; is this the policy folder?")
+    return files
+
+
+def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+    if folder.resolve() in above:
+        raise UsageError(f"{folder}: this link leads back to a folder above it")
+    # A mounted ConfigMap holds each file a second time under `..data`.
+    for path in sorted(path for path in folder.iterdir() if not path.name.startswith(".")):
+        if path.is_dir():
+            yield from _walk(path, (*above, folder.resolve()))
+        else:
+            yield path
+
+
+def _text(path: Path) -> str:
+    if path.stat().st_size > MAX_BYTES:
+        raise UsageError(f"{path}: the file is larger than {MAX_BYTES // 2**20} MiB")
+    try:
+        return path.read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path}: not UTF-8 text at byte {error.start}; save it as UTF-8") from None
+
+
+def _refuse_misnamed(path: Path, folder: Path, *, has_contracts: bool) -> None:
+    name = path.name.lower()
+    if name.endswith((".rego.txt", ".reg", ".rgo", ".rego ")):
+        raise UsageError(f"{path}: this file would be left out; a Rego file's name ends with .rego")
+    if name.partition(".")[0] in ("pin", "pins") and name.endswith((".yaml", ".yml", ".json", ".yaml.txt")):
+        raise UsageError(f"{path}: this file would be left out; pins go in {folder / PINS}")
+    is_data = name.endswith((".yaml", ".yml", ".json"))
+    is_near = SequenceMatcher(None, name.partition(".")[0], "capabilities").ratio() > 0.8
+    if (is_near and not has_contracts) or (is_data and _HOLDS_CONTRACTS.search(path.read_bytes())):
+        raise UsageError(f"{path}: this file would be left out; contracts go in {folder / CONTRACTS}")
+
+
+_HOLDS_CONTRACTS = re.compile(
+    rb'(?im)(^|\A\xef\xbb\xbf|\A\s*\{\s*)"?(capabilities|unlisted|approval_rules)"?\s*:'
+)
+
+
+class _DataFile(RootModel[JsonValue]):
+    pass
+
+
+def _add_data(data: dict[str, Any], path: Path, folder: Path) -> None:
+    """As in OPA, lists/data.yaml becomes data.lists."""
+    try:
+        value = exact_json.loads(_text(path)) if path.suffix.lower() == ".json" else None
+    except ValueError as error:
+        raise UsageError(f"{path}: not valid JSON: {error}") from None
+    if path.suffix.lower() != ".json":
+        value = load_model(path, _DataFile).root
+    for part in reversed(path.parent.relative_to(folder).parts):
+        value = {part: value}
+    if not isinstance(value, dict):
+        raise UsageError(f"{path}: expected keys and values here")
+    if taken := sorted(RESERVED & value.keys()):
+        raise UsageError(f"{path}: data.{taken[0]} belongs to the stock policy; choose another name")
+    _merge(data, value, path)
+
+
+def _merge(data: dict[str, Any], more: dict[str, Any], path: Path) -> None:
+    for key, value in more.items():
+        if key not in data:
+            data[key] = value
+        elif isinstance(data[key], dict) and isinstance(value, dict):
+            _merge(data[key], value, path)
+        else:
+            raise UsageError(f"{path}: another data file also defines {key!r}")

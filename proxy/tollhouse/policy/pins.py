@@ -1,0 +1,33 @@
+"""The keys of pins.yaml: the hash of each reviewed tool definition."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
+
+from tollhouse.config.values import matching
+from tollhouse.config.yaml_file import Section
+
+PINS = "pins.yaml"
+
+
+class Pin(Section):
+    hash: Annotated[
+        str,
+        BeforeValidator(lambda given: str(given).lower()),
+        matching(r"sha256:[0-9a-f]{64}", "sha256: and 64 hexadecimal digits"),
+    ]
+    # Kept so that a change can be shown. It is no part of the policy.
+    definition: dict[str, Any] | None = None
+
+
+class Pins(Section):
+    """pins.yaml"""
+
+    version: Literal[1] = 1
+    pins: Annotated[
+        dict[Annotated[str, matching(r"(?s)[^/\s*?]+/.+", "upstream/tool")], Pin],
+        BeforeValidator(lambda given: {} if given is None else given),
+    ] = {}
+
+    def as_data(self) -> dict[str, Any]:
+        return {"pins": {name: {"hash": pin.hash} for name, pin in self.pins.items()}}

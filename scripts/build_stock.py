@@ -1,0 +1,68 @@
+"""Rebuild what policies/ holds that is generated: the stock Wasm and the JSON Schemas of its models.
+
+With --check nothing is written, and the exit status is 1 if a file is stale.
+"""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from pydantic.json_schema import GenerateJsonSchema
+
+from tollhouse.policy import Decision
+from tollhouse.policy.build import STOCK_WASM, build_stock_wasm
+from tollhouse.policy.contracts import Capabilities
+from tollhouse.policy.folder import STOCK
+from tollhouse.policy.pins import Pins
+
+
+class _AsWritten(GenerateJsonSchema):
+    """In the models None means "left out". It is not a value to write, and not the default that applies."""
+
+    def nullable_schema(self, schema: Any) -> Any:
+        inner = self.generate_inner(schema["schema"])
+        return {"anyOf": [inner, {"type": "null"}]} if "Contract" in inner.get("$ref", "") else inner
+
+    def default_schema(self, schema: Any) -> Any:
+        return self.generate_inner(schema["schema"])
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def _decision_schema() -> dict[str, Any]:
+    parts = msgspec.json.schema(Decision)["$defs"]
+    schema = parts.pop("Decision")
+    del schema["properties"]["raw"]
+    return {**schema, "$defs": parts}
+
+
+def _as_file(schema: dict[str, Any]) -> bytes:
+    return json.dumps({"$schema": GenerateJsonSchema.schema_dialect, **schema}, indent=2).encode() + b"\n"
+
+
+def generated_files() -> dict[Path, bytes]:
+    return {
+        STOCK_WASM: build_stock_wasm(),
+        STOCK / "schemas/decision/v1.json": _as_file(_decision_schema()),
+        STOCK / "schemas/capabilities/v1.json": _as_file(
+            Capabilities.model_json_schema(schema_generator=_AsWritten)
+        ),
+        STOCK / "schemas/pins/v1.json": _as_file(Pins.model_json_schema(schema_generator=_AsWritten)),
+    }
+
+
+if __name__ == "__main__":
+    stale = {
+        path.resolve(): content
+        for path, content in generated_files().items()
+        if not path.exists() or path.read_bytes() != content
+    }
+    if sys.argv[1:] == ["--check"]:
+        sys.exit(f"stale: {', '.join(map(str, stale))}; run `make stock`" if stale else 0)
+    for path, content in stale.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+        print(path)

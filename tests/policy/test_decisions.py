@@ -1,0 +1,196 @@
+"""What callers of the interface see, on both engines. The Rego's own tests cover each rule's cases."""
+
+import json
+from decimal import Decimal
+
+import jsonschema_rs
+import pytest
+
+from tests.policy.calls import THREE_CONTRACTS, call, opened, other_call, to, write_folder
+from tollhouse.errors import Unavailable
+from tollhouse.policy import SandboxedOffer
+from tollhouse.policy.folder import STOCK, read_folder
+
+REFUNDS = """
+deny contains "refunds over 500 go through finance" if {
+	input.tool.name == "refund"
+	input.arguments.amount > 500
+}
+
+approval contains "dba" if input.tool.name == "exec_sql"
+"""
+
+
+async def test_the_three_contracts_and_a_teams_rules(on_engine, folder):
+    async with on_engine(write_folder(folder, THREE_CONTRACTS, REFUNDS)) as policy:
+        read = await policy.decide(call("search_docs", tier="high"))
+        assert (read.effect, read.tier, read.timeout_seconds, read.secrets) == ("allow", "low", 8.0, ())
+        assert read.revision == read_folder(folder).revision == (await policy.offers()).revision
+
+        outside = await policy.decide(call("search_docs", destinations=[to("example.com", 443)]))
+        assert (outside.effect, outside.timeout_seconds) == ("deny", 8.0)
+        assert outside.reasons == (
+            "The argument `url` points to example.com on port 443, but the contract `search_docs` allows only "
+            "internal addresses. Change that argument, or ask the operator to widen the contract's `network`.",
+        )
+
+        ticket = await policy.decide(call("create_ticket", {"priority": "low"}))
+        assert (ticket.effect, ticket.secrets) == ("allow", ("service_account_helpdesk",))
+        urgent = await policy.decide(call("create_ticket", {"priority": "HIGH"}))
+        assert [(asked.group, asked.count) for asked in urgent.approval] == [("manager", 1)]
+        assert urgent.reasons == (
+            """The call's `priority` is not one of ["low","normal","medium"], """
+            "so it needs approval from the group `manager`.",
+        )
+
+        shell = await policy.decide(call("run_shell", upstream=None))
+        assert (shell.effect, shell.transport, shell.runtime) == ("approve", "sandboxed_exec", "shell")
+        assert (shell.network, shell.filesystem) == ("denied", "workspace_only")
+
+        refund = await policy.decide(call("refund", {"amount": 501}))
+        assert (refund.effect, refund.reasons) == ("deny", ("refunds over 500 go through finance",))
+        assert (await policy.decide(call("exec_sql"))).approval[0].group == "dba"
+        assert (await policy.decide(other_call("prompts/get", prompt={"name": "run_shell"}))).contract is None
+
+
+async def test_every_key_of_a_contract_reaches_the_decision(on_engine, folder):
+    contracts = """
+capabilities:
+  export:
+    mode: write
+    network: [API.Example.com:443, "*.bücher.example.", "0:0::1"]
+    filesystem: read_only
+    secrets: [a, b]
+    timeout_seconds: 2.5
+    groups: agents
+    environments: [staging, production]
+    retry: {attempts: 3}
+    rate_limit: 10 / Minute
+    limits: {memory_mb: 64}
+    logging: {payload: none, redact: [user.ssn]}
+    mask: EMAIL
+    labels: [private_data]
+    validate: false
+    cache_seconds: 30
+    retention: none
+"""
+    async with on_engine(write_folder(folder, contracts)) as policy:
+        decision = await policy.decide(call("export", groups=["agents"]))
+    document = json.loads(decision.raw)
+    assert document == {
+        "effect": "allow",
+        "reasons": [],
+        "approval": [],
+        "approval_expire_seconds": None,
+        "label_seconds": 3600,
+        "tier": "medium",
+        "contract": "export",
+        "transport": "mcp",
+        "runtime": None,
+        "network": ["api.example.com:443", "*.xn--bcher-kva.example", "[::1]"],
+        "filesystem": "read_only",
+        "secrets": ["a", "b"],
+        "timeout_seconds": 2.5,
+        "retry": {"attempts": 3},
+        "rate_limit": {"calls": 10, "seconds": 60},
+        "limits": {"memory_mb": 64},
+        "logging": {"payload": "none", "redact": ["user.ssn"]},
+        "mask": ["email"],
+        "trust": "partial",
+        "labels": ["private_data", "untrusted_input"],
+        "validate": False,
+        "cache_seconds": 30,
+        "retention": "none",
+        "revision": decision.revision,
+    }
+    assert b" " not in decision.raw
+    assert (decision.limits.memory_mb, decision.limits.disk_mb) == (64, None)
+    jsonschema_rs.validate(json.loads((STOCK / "schemas/decision/v1.json").read_text()), document)
+
+
+async def test_the_stock_policy_alone_goes_by_tier(cache_dir):
+    async with opened(cache_dir) as policy:
+        effects = [(await policy.decide(call("x", tier=tier))).effect for tier in ("low", "medium", "high")]
+        offers = await policy.offers()
+    assert effects == ["allow", "allow", "approve"]
+    assert (offers.secrets, offers.sandboxed) == ((), {})
+
+
+async def test_numbers_are_compared_exactly(on_engine, folder):
+    over = ["500.0000000000000000001", str(2**63), str(2**64 + 1), "1e30", "1E+400", "9" * 900]
+    under = ["500.0", "5E+2", "499.99999999999999999999", str(-(2**63) - 1), str(-(2**64) + 600), "1e-400"]
+    async with on_engine(write_folder(folder, rules=REFUNDS)) as policy:
+        effects = {
+            amount: (await policy.decide(call("refund", {"amount": Decimal(amount)}))).effect
+            for amount in over + under
+        }
+    assert effects == dict.fromkeys(over, "deny") | dict.fromkeys(under, "allow")
+
+
+async def test_rules_see_the_tier_that_counts(on_engine, folder):
+    rules = 'deny contains concat(" ", [input.tool.tier, input.tool.name, input.arguments.q]) if true'
+    raised = [{"tier": "high", "source": "arguments", "reason": "DROP TABLE"}]
+    async with on_engine(write_folder(folder, {"capabilities": {"q": {"mode": "read"}}}, rules)) as policy:
+        assert (await policy.decide(call("q", {"q": "a"}, tier="high"))).reasons == ("low q a",)
+        assert (await policy.decide(call("q", {"q": "b"}, signals=raised))).reasons == ("high q b",)
+
+
+@pytest.mark.parametrize(
+    ("rules", "effect"),
+    [
+        ('deny if input.tool.name == "x"', "deny"),
+        ('default deny := false\n\ndeny if input.tool.name == "x"', "deny"),
+        ('deny[reason] if { input.tool.name == "x"; reason := "no" }', "deny"),
+        ('deny contains {"msg": "no"} if input.tool.name == "x"', "deny"),
+        ('deny.names contains "no" if input.tool.name == "x"', "deny"),
+        ('approval if input.tool.name == "x"', "deny"),
+        ('approval := "dba" if input.tool.name == "x"', "approve"),
+    ],
+)
+async def test_a_rule_of_another_shape_is_not_ignored(on_engine, folder, rules, effect):
+    async with on_engine(write_folder(folder, rules=rules)) as policy:
+        assert [(await policy.decide(call(name))).effect for name in "xy"] == [effect, "allow"]
+
+
+@pytest.mark.parametrize(
+    ("rules", "cause"),
+    [
+        ('deny contains "late" if time.parse_rfc3339_ns(input.arguments.a) > 0', "time.parse_rfc3339_ns"),
+        ("deny := input.arguments.a\n\ndeny := input.arguments.b", r"rules.rego:\d"),
+    ],
+)
+async def test_an_error_in_a_rule_is_unavailable_and_quotes_no_argument(on_engine, folder, rules, cause):
+    async with on_engine(write_folder(folder, rules=rules)) as policy:
+        for _ in range(2):
+            with pytest.raises(Unavailable, match=cause) as raised:
+                await policy.decide(call("x", {"a": "private words", "b": "more"}))
+            assert "private" not in str(raised.value)
+            assert (await policy.decide(call("x"))).effect == "allow"
+
+
+async def test_offers(on_engine, folder):
+    schema = {"type": "object", "properties": {"sql": {"type": "string", "maxLength": 500}}}
+    sandboxed = {"transport": "sandboxed_exec"}
+    contracts = {
+        "run_*": sandboxed | {"secrets": ["b", "a"]},
+        "run_javascript": {"secrets": "a"},
+        "exec_sql": sandboxed
+        | {"description": "Ask", "input_schema": schema, "argv": ["psql", "-c", "{sql}"]},
+        "analyse": sandboxed | {"runtime": "python", "secrets": "none"},
+    }
+    async with on_engine(write_folder(folder, {"capabilities": contracts})) as policy:
+        offers = await policy.offers()
+    assert offers.secrets == ("a", "b")
+    assert offers.sandboxed == {
+        "run_shell": SandboxedOffer("shell", None, None, None),
+        "run_python": SandboxedOffer("python", None, None, None),
+        "analyse": SandboxedOffer("python", None, None, None),
+        "exec_sql": SandboxedOffer(None, "Ask", schema, ["psql", "-c", "{sql}"]),
+    }
+
+
+async def test_a_closed_policy_is_unavailable(on_engine, folder):
+    async with on_engine(write_folder(folder, THREE_CONTRACTS)) as policy:
+        await policy.close()
+        with pytest.raises(Unavailable, match="closed"):
+            await policy.decide(call("search_docs"))
