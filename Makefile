@@ -1,7 +1,7 @@
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: setup demo test test-full lint bench lock
+.PHONY: policy-check stock setup demo test test-full lint bench lock
 
 setup: .venv/.ready .tools/.ready
 
@@ -32,6 +32,16 @@ lint: setup
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+policy-check: setup
+	.tools/bin/opa check --strict --schema policies/schemas/input/v1.json policies/tollhouse
+	.tools/bin/opa fmt --fail --list policies/tollhouse
+	.tools/bin/opa test policies/tollhouse
+	.tools/bin/regal lint policies
+	.venv/bin/python scripts/build_stock.py --check
+
+stock: setup
+	.venv/bin/python scripts/build_stock.py
 
 bench: setup
 	.venv/bin/python -m tests.bench.toll

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from tollhouse.cli.audit import audit
+from tollhouse.cli.policy import policy
 from tollhouse.errors import TollhouseError, UsageError
 
 
@@ -27,3 +28,4 @@ def main() -> None:
 
 
 main.add_command(audit)
+main.add_command(policy)
