@@ -1,0 +1,130 @@
+"""The tools of an upstream, as one client would be shown them."""
+
+import asyncio
+import hashlib
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from functools import cached_property
+from typing import Any
+from weakref import WeakValueDictionary
+
+import structlog
+from msgspec import Raw
+
+from tollhouse.errors import Unavailable
+from tollhouse.upstreams.exchange import Chores, own_request, refusal_of
+from tollhouse.upstreams.pages import Pages
+from tollhouse.wire import exact_json, headers, protocol
+from tollhouse.wire.messages import Message
+
+log = structlog.get_logger()
+
+# A server need not announce changes. Past this age a call also starts a new reading, without waiting for it.
+_REREAD_SECONDS = 30
+_READING_SECONDS = 150
+
+
+class Tool:
+    """One definition. Equal ones are one object, so what is derived from it is derived once."""
+
+    def __init__(self, raw: bytes, definition: dict[str, Any]) -> None:
+        self.raw = raw
+        self.definition = definition
+        self.name: str = definition["name"]
+
+    @cached_property
+    def mirrors(self) -> headers.Mirrors:
+        return headers.mirrors_in(self.definition.get("inputSchema"))
+
+
+Tools = Mapping[str, Tool]
+
+
+class Listings:
+    """What the catalogues of one upstream share."""
+
+    def __init__(self) -> None:
+        # None until the upstream has answered once.
+        self.latest: Tools | None = None
+        self._digest = b""
+        self._tools: WeakValueDictionary[bytes, Tool] = WeakValueDictionary()
+
+    def take(self, upstream: str, items: list[Raw]) -> Tools:
+        digest = hashlib.blake2b(b",".join(items)).digest()
+        if self.latest is None or digest != self._digest:
+            tools: dict[str, Tool] = {}
+            for item in items:
+                if tool := self._tool(upstream, bytes(item)):
+                    tools.setdefault(tool.name, tool)
+            self.latest, self._digest = tools, digest
+        return self.latest
+
+    def _tool(self, upstream: str, raw: bytes) -> Tool | None:
+        if tool := self._tools.get(raw):
+            return tool
+        try:
+            definition = exact_json.loads(raw)
+            if not (isinstance(definition, dict) and isinstance(definition.get("name"), str)):
+                raise ValueError("it has no name")
+        except ValueError as problem:
+            # A client might read it otherwise than the classifier did.
+            log.warning("a tool's definition is left out", upstream=upstream, cause=str(problem))
+            return None
+        tool = self._tools[raw] = Tool(raw, definition)
+        return tool
+
+
+class Catalogue:
+    def __init__(
+        self, upstream: str, listings: Listings, read: Callable[[Message], Awaitable[Pages]], chores: Chores
+    ) -> None:
+        self.tools: Tools = {}
+        self._upstream = upstream
+        self._listings = listings
+        self._read = read
+        self._chores = chores
+        self._read_at = 0.0
+        # Counts announced changes, so that a reading which crossed one is not taken for current.
+        self._changes = 0
+        self._changes_read = -1
+        self._reading: tuple[asyncio.Task[None], int] | None = None
+
+    def mark_changed(self) -> None:
+        self._changes += 1
+
+    async def find(self, name: str, cause: Message, *, reread: bool = False) -> Tool | None:
+        """Raises Unavailable."""
+        if reread or self._changes_read != self._changes or name not in self.tools:
+            await self.refresh(cause)
+        elif time.monotonic() - self._read_at > _REREAD_SECONDS:
+            self._read_at = time.monotonic()
+            self._start_reading(cause)
+        return self.tools.get(name)
+
+    async def refresh(self, cause: Message) -> None:
+        # Others may wait for the same reading, so one caller's cancellation must not end it.
+        await asyncio.shield(self._start_reading(cause))
+
+    async def read(self, request: Message) -> Message:
+        """Asks with a client's own `tools/list`. Returns the reply without its tools."""
+        changes = self._changes
+        pages = await self._read(request)
+        error = pages.reply.error
+        if error is None or error.get("code") == protocol.METHOD_NOT_FOUND:
+            self.tools = self._listings.take(self._upstream, pages.items)
+            self._read_at, self._changes_read = time.monotonic(), changes
+        return pages.reply
+
+    def _start_reading(self, cause: Message) -> asyncio.Task[None]:
+        if not self._reading or self._reading[0].done() or self._reading[1] != self._changes:
+            self._reading = self._chores.start(self._read_for(cause)), self._changes
+        return self._reading[0]
+
+    async def _read_for(self, cause: Message) -> None:
+        try:
+            async with asyncio.timeout(_READING_SECONDS):
+                reply = await self.read(own_request("tools/list", cause))
+        except TimeoutError:
+            raise Unavailable(f"upstream {self._upstream!r} did not list its tools in time") from None
+        if reply.error is not None and reply.error.get("code") != protocol.METHOD_NOT_FOUND:
+            raise refusal_of(self._upstream, "tools/list", reply)

@@ -1,0 +1,117 @@
+"""One client's use of one upstream, whichever era each of them speaks."""
+
+import asyncio
+from dataclasses import replace
+
+from tollhouse.errors import Unavailable
+from tollhouse.upstreams.catalogue import Catalogue
+from tollhouse.upstreams.dialer import own_hello
+from tollhouse.upstreams.exchange import Channel, Chores, Client, Exchange, Greeted, Sink, own_id
+from tollhouse.upstreams.http_client import Rejected
+from tollhouse.upstreams.pages import Pages, read_pages
+from tollhouse.upstreams.session_bridge import SessionBridge
+from tollhouse.upstreams.stateless_bridge import StatelessBridge
+from tollhouse.upstreams.upstream import Upstream
+from tollhouse.wire import protocol
+from tollhouse.wire.messages import Message, members_of, text_of
+
+
+class Connection:
+    """Nothing is opened until something is asked. Its methods raise Unavailable."""
+
+    def __init__(self, upstream: Upstream, client: Client) -> None:
+        self.upstream = upstream
+        self.name = upstream.name
+        self._client = client
+        self._hello = client.hello or own_hello()
+        self._chores = Chores()
+        self.catalogue = Catalogue(upstream.name, upstream.listings, self.pages, self._chores)
+        self._channel: Channel | None = None
+        self._greeted: Greeted | None = None
+        self._opening = asyncio.Lock()
+        self._listening = False
+
+    async def greeting(self) -> Message:
+        """For a client of the session era: the answer to its `initialize`."""
+        await self._open()
+        assert self._greeted is not None
+        reply = (await self._greeted.greeting()).with_id(self._hello.id)
+        asked = self._hello.params.get("protocolVersion")
+        given = text_of(members_of(reply.payload).get("protocolVersion"))
+        if self.upstream.config.shared and asked in protocol.SESSION_VERSIONS and given and asked < given:
+            # The process was greeted with the latest version, which only adds to the earlier ones.
+            return reply.with_members({"protocolVersion": asked})
+        return reply
+
+    async def request(self, message: Message, exchange: Exchange) -> Message:
+        channel = self._channel or await self._open()
+        exchange.owner = self if self._client.alone else exchange
+        if message.method not in protocol.GATED:
+            return await channel.request(message, exchange)
+        async with self.upstream.in_flight:
+            return await channel.request(message, exchange)
+
+    async def pages(self, request: Message) -> Pages:
+        async def ask(page: Message) -> Message:
+            return await self.request(page.with_id(own_id()), Exchange(self._client.sink))
+
+        return await read_pages(request, ask, self.upstream.limits.message_bytes)
+
+    async def send(self, message: Message) -> None:
+        await (await self._open()).send(message)
+
+    def listen(self) -> None:
+        self._listening = True
+        if self._channel:
+            self._channel.listen()
+
+    async def _open(self) -> Channel:
+        async with self._opening:
+            if self._channel is None:
+                if self._client.stateless:
+                    self._channel = await self._open_stateless()
+                else:
+                    self._channel = self._greeted = await self._open_session()
+                if self._listening:
+                    self._channel.listen()
+            return self._channel
+
+    async def _open_stateless(self) -> Channel:
+        if await self.upstream.speaks_stateless(self._client):
+            return self._seat(None, self._client.sink)
+        return SessionBridge(self.name, self._seat, self._client.sink)
+
+    async def _open_session(self) -> Greeted:
+        sink = self._client.sink
+        seat = self._seat(self._hello, sink)
+        try:
+            if not await self._needs_bridge(seat):
+                return seat
+        except BaseException:
+            await seat.close()
+            raise
+        await seat.close()
+        return StatelessBridge(self._seat(None, sink), self._hello, sink)
+
+    async def _needs_bridge(self, seat: Greeted) -> bool:
+        try:
+            error = (await seat.greeting()).error
+        except Rejected as rejection:
+            if rejection.status in (400, 404, 405) and await self._speaks_stateless():
+                return True
+            raise
+        return error is not None and await self._speaks_stateless()
+
+    async def _speaks_stateless(self) -> bool:
+        try:
+            return await self.upstream.speaks_stateless(self._client, ask_again=True)
+        except Unavailable:
+            return False
+
+    def _seat(self, hello: Message | None, sink: Sink) -> Greeted:
+        return self.upstream.seat(replace(self._client, sink=sink), hello, self.catalogue.mark_changed)
+
+    async def close(self) -> None:
+        await self._chores.close()
+        if self._channel:
+            await self._channel.close()

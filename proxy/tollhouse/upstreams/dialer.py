@@ -1,0 +1,114 @@
+"""Open links to one upstream, and find out which era and transport it speaks."""
+
+import asyncio
+import time
+
+from tollhouse.errors import Unavailable
+from tollhouse.upstreams.exchange import IDENTITY, Exchange, Link, Sink, decline, own_id
+from tollhouse.upstreams.http_client import HttpClient, Rejected
+from tollhouse.upstreams.old_sse import OldSseLink
+from tollhouse.upstreams.processes import Processes
+from tollhouse.upstreams.stdio import StdioLink
+from tollhouse.upstreams.streamable import StreamableLink
+from tollhouse.wire import messages, protocol
+from tollhouse.wire.messages import Message
+
+# Some servers of the session era meet a request before `initialize` with silence.
+_PROBE_SECONDS = 10
+_SPARE_SECONDS = 60
+_SESSION_ONLY_SECONDS = 300
+
+OWN_META = {
+    protocol.VERSION_KEY: protocol.STATELESS_VERSION,
+    protocol.CAPABILITIES_KEY: {},
+    protocol.CLIENT_INFO_KEY: IDENTITY,
+}
+
+
+def own_hello(capabilities: object = None, client: object = None) -> Message:
+    params = {
+        "protocolVersion": protocol.SESSION_VERSIONS[-1],
+        "capabilities": capabilities or {},
+        "clientInfo": client or IDENTITY,
+    }
+    return messages.request(own_id(), "initialize", params)
+
+
+class Dialer:
+    def __init__(self, transport: HttpClient | Processes) -> None:
+        self._transport = transport
+        self._stateless = False
+        self._probed_at: float | None = None
+        self._probing = asyncio.Lock()
+        # A probed process serves the client that caused the probe, so that a server starts once.
+        self._spares: dict[tuple[str, bool], StdioLink] = {}
+
+    async def dial(self, subject: str, sink: Sink, *, stateless: bool, shared: bool) -> Link:
+        if isinstance(self._transport, HttpClient):
+            return StreamableLink(self._transport, sink, stateless=stateless, shared=shared)
+        spare = self._spares.pop((subject, stateless), None)
+        if spare and spare.alive:
+            spare.sink, spare.shared = sink, shared
+            return spare
+        return await self._transport.start(subject, sink, shared=shared)
+
+    async def greet(self, subject: str, sink: Sink, hello: Message, *, shared: bool) -> tuple[Link, Message]:
+        """A link of the session era, and the upstream's answer to `initialize`."""
+        link = await self.dial(subject, sink, stateless=False, shared=shared)
+        try:
+            try:
+                return link, await link.request(hello, Exchange(sink))
+            except Rejected as rejection:
+                if rejection.status not in (400, 404, 405) or not isinstance(self._transport, HttpClient):
+                    raise
+                link = OldSseLink(self._transport, sink, shared=shared)
+                try:
+                    await link.open()
+                except Unavailable:
+                    raise rejection from None
+                return link, await link.request(hello, Exchange(sink))
+        except BaseException:
+            await link.close()
+            raise
+
+    async def speaks_stateless(self, subject: str, *, ask_again: bool = False) -> bool:
+        """Raises Unavailable where the upstream's answer says nothing about its era."""
+        async with self._probing:
+            stale = self._probed_at is None or time.monotonic() - self._probed_at > _SESSION_ONLY_SECONDS
+            if not self._stateless and (stale or ask_again):
+                self._stateless = await self._probe(subject)
+                self._probed_at = time.monotonic()
+            return self._stateless
+
+    async def _probe(self, subject: str) -> bool:
+        link = await self.dial(subject, decline, stateless=True, shared=True)
+        stateless = False
+        try:
+            async with asyncio.timeout(_PROBE_SECONDS):
+                probe = messages.request(own_id(), "server/discover", {"_meta": OWN_META})
+                reply = await link.request(probe, Exchange())
+            versions = messages.value_of(messages.members_of(reply.payload).get("supportedVersions"))
+            stateless = isinstance(versions, list) and protocol.STATELESS_VERSION in versions
+        except Rejected as rejection:
+            if rejection.status in (401, 403, 408, 429):
+                raise
+        except (Unavailable, TimeoutError) as problem:
+            if not isinstance(link, StdioLink):
+                raise Unavailable(str(problem) or "the upstream did not answer in time") from None
+        finally:
+            if isinstance(link, StdioLink):
+                self._keep_spare((subject, stateless), link)
+        return stateless
+
+    def _keep_spare(self, key: tuple[str, bool], link: StdioLink) -> None:
+        def discard() -> None:
+            if self._spares.get(key) is link:
+                self._spares.pop(key).stop()
+
+        if key in self._spares:
+            self._spares[key].stop()
+        self._spares[key] = link
+        asyncio.get_running_loop().call_later(_SPARE_SECONDS, discard)
+
+    async def close(self) -> None:
+        await self._transport.close()

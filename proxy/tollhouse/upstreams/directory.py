@@ -1,0 +1,75 @@
+"""Every configured upstream."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from tollhouse.config.models import Config
+from tollhouse.upstreams.catalogue import Tools
+from tollhouse.upstreams.connection import Connection
+from tollhouse.upstreams.exchange import Chores, Client, own_id
+from tollhouse.upstreams.merged import MergedView
+from tollhouse.upstreams.processes import Launcher
+from tollhouse.upstreams.roll_call import roll_call
+from tollhouse.upstreams.upstream import Upstream
+from tollhouse.upstreams.view import SingleView, View
+from tollhouse.wire import messages
+from tollhouse.wire.messages import Message
+
+_SURVEY_AGAIN_SECONDS = 2
+
+
+class Upstreams:
+    def __init__(self, config: Config, launcher: Callable[[str], Launcher]) -> None:
+        """`launcher` gives, for an upstream's name, the way to start its command."""
+        self._upstreams = {
+            name: Upstream(name, each, config.limits, launcher(name))
+            for name, each in config.upstreams.items()
+        }
+        self._offer_stateless = config.offer_stateless
+        self._surveys: dict[Upstream, tuple[asyncio.Task[object], float]] = {}
+        self._chores = Chores()
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._upstreams
+
+    def view(self, name: str | None, client: Client) -> View:
+        """Of one upstream, or of all."""
+        shown = [self._upstreams[name]] if name else list(self._upstreams.values())
+        if len(shown) == 1:
+            return SingleView(shown[0], client, offer_stateless=self._offer_stateless)
+        return MergedView(shown, client)
+
+    async def survey(self, name: str, subject: str) -> Tools:
+        """The tools that a plain client is shown. Raises Unavailable."""
+        connection = Connection(self._upstreams[name], Client(subject))
+        try:
+            await connection.catalogue.refresh(messages.request(own_id(), "tools/list", {}))
+            return connection.catalogue.tools
+        finally:
+            await connection.close()
+
+    async def learn_tool_names(self, view: View, cause: Message) -> None:
+        """So that `offered_by_several` also counts the upstreams that no client has listed yet."""
+        if len(self._upstreams) < 2:
+            return
+        waiting = {}
+        for name, upstream in self._upstreams.items():
+            if upstream.listings.latest is not None:
+                continue
+            survey, started = self._surveys.get(upstream, (None, 0))
+            if survey is None or (survey.done() and time.monotonic() - started > _SURVEY_AGAIN_SECONDS):
+                own = view.connections.get(name)
+                work = own.catalogue.refresh(cause) if own else self.survey(name, view.client.subject)
+                self._surveys[upstream] = (survey := self._chores.start(work)), time.monotonic()
+            if not (survey.done() or upstream.lagging):
+                waiting[upstream] = survey
+        if waiting:
+            await roll_call(waiting)
+
+    def offered_by_several(self, tool: str) -> bool:
+        return sum(tool in (each.listings.latest or ()) for each in self._upstreams.values()) > 1
+
+    async def close(self) -> None:
+        await self._chores.close()
+        await asyncio.gather(*(upstream.close() for upstream in self._upstreams.values()))

@@ -1,0 +1,160 @@
+"""What passes between a client's request and the channel that carries it."""
+
+import asyncio
+import itertools
+import secrets
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from typing import Any, Protocol
+
+import structlog
+
+from tollhouse.errors import Unavailable
+from tollhouse.wire import messages, protocol
+from tollhouse.wire.messages import Message, RequestId
+
+log = structlog.get_logger()
+
+IDENTITY = {"name": "tollhouse", "version": version("tollhouse")}
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """Where an upstream's message came from, and so where the answer to its question goes."""
+
+    channel: object
+    answer: Callable[[Message], Awaitable[None]] = field(compare=False)
+
+
+Sink = Callable[[Message, Origin], Awaitable[None]]
+
+
+async def _ignore(message: Message) -> None:
+    pass
+
+
+# For a notification of Tollhouse's own.
+NOWHERE = Origin(None, _ignore)
+
+
+async def decline(message: Message, origin: Origin) -> None:
+    """The sink for when no client can be told: a notification is dropped, and a question gets an error."""
+    if message.method == "ping":
+        await origin.answer(messages.result(message.id, {}))
+    elif message.is_request:
+        text = f"Tollhouse has no client that it could pass {message.method} to"
+        await origin.answer(messages.error(message.id, protocol.METHOD_NOT_FOUND, text))
+
+
+@dataclass(frozen=True, slots=True)
+class Client:
+    """What the upstreams know of one client, or of all the clients of one principal that have no session."""
+
+    subject: str
+    # Takes what an upstream says outside any request.
+    sink: Sink = decline
+    # The `initialize` that opened its session.
+    hello: Message | None = None
+    stateless: bool = False
+    # False where it stands for several, whose ids may clash and whose questions must not be mixed up.
+    alone: bool = True
+
+
+@dataclass(slots=True)
+class Exchange:
+    """One request on its way."""
+
+    # Takes the notifications and questions that come before the response.
+    sink: Sink = decline
+    # For an HTTP upstream: granted credentials, mirrored arguments and trace context.
+    headers: Mapping[str, str] = field(default_factory=dict)
+    # Called when the upstream makes its response resumable, so that ours can be too.
+    on_resumable: Callable[[], None] | None = None
+    # From the moment when the upstream may have acted on the request.
+    sent: bool = False
+    # How long the request may go on while its client is away answering a question.
+    timeout_seconds: float = 600
+    # The connection that it belongs to, for a channel that several share.
+    owner: object = None
+
+
+class Channel(Protocol):
+    """Carries messages to one upstream and back."""
+
+    async def request(self, message: Message, exchange: Exchange) -> Message:
+        """The response, under the request's own id. Raises Unavailable. Cancelling tells the upstream."""
+
+    async def send(self, message: Message) -> None:
+        """A notification. Raises Unavailable."""
+
+    def listen(self) -> None:
+        """Start to hear what the upstream says outside any request, where that takes asking."""
+
+    async def close(self) -> None: ...
+
+
+class Greeted(Channel, Protocol):
+    """A channel as a client of the session era needs it."""
+
+    async def greeting(self) -> Message:
+        """The answer to `initialize`. Raises Unavailable."""
+
+
+class Link(Channel, Protocol):
+    """A channel over one process, stream or upstream session, which can end for good."""
+
+    @property
+    def alive(self) -> bool: ...
+
+
+_own_ids = (f"tollhouse-{run}-{n}" for run in [secrets.token_hex(4)] for n in itertools.count())
+
+
+def own_id() -> str:
+    """For a request that no client made, or whose id may clash with another's."""
+    return next(_own_ids)
+
+
+def own_request(method: str, cause: Message) -> Message:
+    """A request that Tollhouse needs in order to answer `cause`, in the same era and for the same client."""
+    meta = {key: cause.meta[key] for key in protocol.STATELESS_KEYS if key in cause.meta}
+    return messages.request(own_id(), method, {"_meta": meta} if protocol.VERSION_KEY in meta else {})
+
+
+def cancellation(id: RequestId | None, cause: asyncio.CancelledError) -> Message:
+    reason = str(cause) or "the call timed out or its client left"
+    return messages.notification("notifications/cancelled", {"requestId": id, "reason": reason})
+
+
+def refusal_of(upstream: str, method: str, reply: Message) -> Unavailable:
+    """For an error in answer to a request that Tollhouse itself needed."""
+    said = str((reply.error or {}).get("message"))[:300]
+    return Unavailable(f"upstream {upstream!r} answered {method} with an error: {said}")
+
+
+class Chores:
+    """Work that nobody waits for. It is kept from the garbage collector, and ended on close."""
+
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    def start(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._finished)
+        return task
+
+    def _finished(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        problem = None if task.cancelled() else task.exception()
+        if problem and not isinstance(problem, Unavailable):
+            log.error("background work failed", exc_info=problem)
+
+    async def close(self, grace_seconds: float = 0) -> None:
+        if grace_seconds and self._tasks:
+            await asyncio.wait(self._tasks, timeout=grace_seconds)
+        tasks = self._tasks - {asyncio.current_task()}
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)

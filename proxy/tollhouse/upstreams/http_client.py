@@ -1,0 +1,141 @@
+"""HTTP to one upstream: connections, redirects, and failures as messages that hold no secret."""
+
+import asyncio
+import os
+import urllib.request
+from collections.abc import AsyncIterator, Mapping
+
+import aiohttp
+from yarl import URL
+
+from tollhouse.config.values import Address
+from tollhouse.errors import Unavailable
+from tollhouse.upstreams.exchange import IDENTITY
+from tollhouse.wire.framing import Event, EventParser, TooLarge
+
+_CONNECT_SECONDS = 10
+# uvicorn and Node drop an idle connection after 5 s, and a POST lost in that race cannot be repeated.
+_KEEP_ALIVE_SECONDS = 4
+_MAX_REDIRECTS = 3
+
+
+class NotReceived(Unavailable):
+    """The upstream surely did not act on the request."""
+
+
+class Rejected(NotReceived):
+    def __init__(self, text: str, status: int) -> None:
+        super().__init__(text)
+        self.status = status
+
+
+class HttpClient:
+    def __init__(self, name: str, url: str, headers: Mapping[str, str], limit: int) -> None:
+        self.name = name
+        self.limit = limit
+        given = URL(url)
+        self.url = given.with_user(None)
+        self._headers = {"user-agent": "{name}/{version}".format(**IDENTITY)}
+        if given.user is not None:
+            self._headers["authorization"] = aiohttp.encode_basic_auth(given.user, given.password or "")
+        self._headers |= {header.lower(): value for header, value in headers.items()}
+        # Looked up once: aiohttp's `trust_env` would do it in a thread for every request.
+        host = given.host or ""
+        direct = Address(host, 0).is_loopback or urllib.request.proxy_bypass(host)
+        self._proxy = None if direct else urllib.request.getproxies().get(given.scheme)
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS),
+            # The decision sets the only limit on how long a call may take.
+            timeout=aiohttp.ClientTimeout(total=None, connect=_CONNECT_SECONDS),
+            # A cookie set for one principal must not go out with another's call.
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+
+    async def open(
+        self, method: str, headers: Mapping[str, str], body: bytes | None = None, url: URL | None = None
+    ) -> aiohttp.ClientResponse:
+        """Raises Unavailable. Follows a redirect only within the origin, which credentials must not leave."""
+        url = url or self.url
+        headers = {**self._headers, **headers}
+        for _ in range(_MAX_REDIRECTS + 1):
+            try:
+                response = await self._session.request(
+                    method, url, data=body, headers=headers, allow_redirects=False, proxy=self._proxy
+                )
+            except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as problem:
+                raise NotReceived(f"upstream {self.name!r} cannot be reached: {_cause(problem)}") from None
+            except (aiohttp.ClientError, OSError) as problem:
+                raise self._broken(problem) from None
+            if response.status not in (307, 308):
+                return response
+            response.release()
+            if (url := self.within_origin(response.headers.get("location", ""), url)) is None:
+                break
+        raise NotReceived(f"upstream {self.name!r} redirects elsewhere; give the final address as its 'url'")
+
+    def within_origin(self, reference: str, base: URL) -> URL | None:
+        try:
+            url = base.join(URL(reference))
+            same = (url.scheme, url.host, url.port) == (self.url.scheme, self.url.host, self.url.port)
+        except ValueError:
+            return None
+        return url.with_user(None) if same else None
+
+    async def read(self, response: aiohttp.ClientResponse) -> bytes:
+        chunks, size = [], 0
+        while not response.content.at_eof():
+            chunks.append(await self._chunk(response))
+            if (size := size + len(chunks[-1])) > self.limit:
+                raise Unavailable(f"upstream {self.name!r}: {TooLarge(self.limit)}")
+        return b"".join(chunks)
+
+    async def events(
+        self, response: aiohttp.ClientResponse, parser: EventParser
+    ) -> AsyncIterator[list[Event]]:
+        """The events of each chunk as it comes. Raises Unavailable; `StreamBroke` if resuming may help."""
+        parser.restart()
+        while chunk := await self._chunk(response):
+            try:
+                events = parser.feed(chunk)
+            except TooLarge as problem:
+                raise Unavailable(f"upstream {self.name!r}: {problem}") from None
+            # In slices, so that a flood does not keep other upstreams waiting.
+            for start in range(0, len(events) or 1, 32):
+                if start:
+                    await asyncio.sleep(0)
+                yield events[start : start + 32]
+
+    async def _chunk(self, response: aiohttp.ClientResponse) -> bytes:
+        try:
+            return await response.content.readany()
+        except (aiohttp.ClientError, OSError) as problem:
+            raise self._broken(problem) from None
+
+    def _broken(self, problem: Exception) -> "StreamBroke":
+        return StreamBroke(f"the connection to upstream {self.name!r} broke: {_cause(problem)}")
+
+    def failure(self, response: aiohttp.ClientResponse) -> Unavailable:
+        text = f"upstream {self.name!r} answered HTTP {response.status} without an MCP reply"
+        if response.status in (401, 403):
+            text += "; check the credentials that Tollhouse has for it"
+        return Rejected(text, response.status) if 400 <= response.status < 500 else Unavailable(text)
+
+    async def close(self) -> None:
+        await self._session.close()
+
+
+class StreamBroke(Unavailable):
+    pass
+
+
+def _cause(problem: Exception) -> str:
+    # aiohttp's own text can hold the URL, and with it a key in the query.
+    if isinstance(problem, aiohttp.ClientConnectorCertificateError):
+        return str(problem.certificate_error)
+    if isinstance(problem, aiohttp.ClientConnectorDNSError):
+        return "its name does not resolve"
+    if isinstance(problem, aiohttp.ClientSSLError):
+        return "the TLS handshake failed"
+    if isinstance(problem, OSError) and problem.errno:
+        return os.strerror(problem.errno)
+    return "timed out" if isinstance(problem, TimeoutError) else type(problem).__name__

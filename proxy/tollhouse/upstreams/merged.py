@@ -1,0 +1,215 @@
+"""Several upstreams as one server."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Iterator
+from typing import Any, NoReturn, TypeVar
+
+from msgspec import Raw
+
+from tollhouse.errors import Unavailable
+from tollhouse.upstreams.connection import Connection
+from tollhouse.upstreams.exchange import IDENTITY, NOWHERE, Chores, Client, Exchange, own_id, own_request
+from tollhouse.upstreams.merged_lists import MergedLists
+from tollhouse.upstreams.resource_owners import ResourceOwners
+from tollhouse.upstreams.roll_call import answered, roll_call
+from tollhouse.upstreams.subscription import Subscription
+from tollhouse.upstreams.upstream import Upstream
+from tollhouse.upstreams.view import Target, View
+from tollhouse.wire import messages, protocol
+from tollhouse.wire.messages import Message, ProtocolError, edited, members_of, object_in, text_of, value_of
+
+T = TypeVar("T")
+
+# Whatever the upstreams offer now, since one that is down may bring more later.
+_CAPABILITIES: dict[str, Any] = {
+    "tools": {"listChanged": True},
+    "prompts": {"listChanged": True},
+    "resources": {"listChanged": True, "subscribe": True},
+    "completions": {},
+    "logging": {},
+}
+
+
+class MergedView(View):
+    def __init__(self, upstreams: list[Upstream], client: Client) -> None:
+        super().__init__(upstreams, client)
+        self._lists = MergedLists(self.connections.values(), self._announce)
+        self._owners = ResourceOwners(self._lists)
+        self._subscriptions: set[Subscription] = set()
+        self._chores = Chores()
+
+    async def request(self, message: Message, exchange: Exchange) -> Message:
+        match message.method, self.client.stateless:
+            case ("initialize", False) | ("server/discover", True):
+                return await self._introduce(message)
+            case "ping", False:
+                return self._result(message, {})
+            case "logging/setLevel", False:
+                await self._ask_all(lambda each: each.request(message.with_id(own_id()), Exchange()))
+                return self._result(message, {})
+            case "subscriptions/listen", True:
+                await self._subscribe(message, exchange)
+            case "resources/subscribe" | "resources/unsubscribe", False:
+                owner = await self._owners.find(str(message.params.get("uri")), message)
+                return await _known(owner, "resource").request(message, exchange)
+            case "completion/complete", _:
+                return await self._complete(message, exchange)
+            case method, _ if method in protocol.LISTS:
+                return await self._list(message)
+        text = "Method not found. With several upstreams, send it to one of them, at /mcp/<name>"
+        raise ProtocolError(
+            protocol.METHOD_NOT_FOUND, text, http_status=404 if self.client.stateless else 200
+        )
+
+    async def send(self, message: Message) -> None:
+        for connection in self.connections.values():
+            self._chores.start(connection.send(message))
+
+    async def list_tools(self, request: Message) -> Message:
+        await self._lists.read(request)
+        return self._result(request, {"tools": []})
+
+    def tools(self) -> dict[str, Target]:
+        tools: dict[str, Target] = {}
+        for connection in self.connections.values():
+            for name, tool in connection.catalogue.tools.items():
+                shown, target = connection.upstream.prefix + name, Target(connection, name, tool)
+                # Of two with one name, the one that `find` would take.
+                if shown not in tools or len(name) < len(tools[shown].name):
+                    tools[shown] = target
+        return tools
+
+    async def find(self, request: Message, name: str, *, reread: bool = False) -> Target | None:
+        if request.method == "resources/read":
+            owner = await self._owners.find(name, request)
+            return Target(owner, name) if owner else None
+        if request.method == "prompts/get":
+            return await self._find_prompt(name, request)
+        failure = None
+        candidates = list(self._by_prefix(name))
+        # Where prefixes overlap, one that is down must not keep the tools of the other waiting.
+        for connection, own in [
+            each for each in candidates if each[1] in each[0].catalogue.tools
+        ] or candidates:
+            try:
+                if tool := await connection.catalogue.find(own, request, reread=reread):
+                    self._owners.last_called = connection
+                    return Target(connection, own, tool)
+            except Unavailable as problem:
+                failure = problem
+        if failure:
+            raise failure
+        return None
+
+    def _by_prefix(self, name: str) -> Iterator[tuple[Connection, str]]:
+        for connection in sorted(self.connections.values(), key=lambda each: -len(each.upstream.prefix)):
+            if name.startswith(connection.upstream.prefix):
+                yield connection, name.removeprefix(connection.upstream.prefix)
+
+    async def _find_prompt(self, name: str, cause: Message) -> Target | None:
+        candidates = list(self._by_prefix(name))
+        if len(candidates) > 1:
+            await self._lists.read(own_request("prompts/list", cause))
+            listed = {(each, _name_of(item)) for each, item in self._lists.items("prompts/list")}
+            candidates = [each for each in candidates if each in listed]
+        return Target(*candidates[0]) if candidates else None
+
+    async def _introduce(self, request: Message) -> Message:
+        if self.client.stateless:
+            replies = await self._ask_all(lambda each: each.request(request.with_id(own_id()), Exchange()))
+            result: dict[str, Any] = {"supportedVersions": [protocol.STATELESS_VERSION]}
+        else:
+            replies = await self._ask_all(Connection.greeting)
+            version = protocol.session_version(request.params.get("protocolVersion"))
+            result = {"protocolVersion": version, "serverInfo": IDENTITY}
+        result["capabilities"] = capabilities = dict(_CAPABILITIES)
+        instructions = []
+        for connection, reply in replies.items():
+            found = value_of(reply.payload) if reply.error is None else None
+            for key, value in object_in(found, "capabilities").items():
+                if key in ("tasks", "extensions") and isinstance(value, dict):
+                    capabilities[key] = value | capabilities.get(key, {})
+            if isinstance(found, dict) and (text := found.get("instructions")):
+                prefix = connection.upstream.prefix
+                heading = f"# {connection.name}" + (f" (its names begin with {prefix})" if prefix else "")
+                instructions.append(f"{heading}\n\n{text}")
+        return self._result(
+            request, result | ({"instructions": "\n\n".join(instructions)} if instructions else {})
+        )
+
+    async def _list(self, request: Message) -> Message:
+        method = request.method or ""
+        await self._lists.read(request)
+        items = [
+            edited(item, {"name": each.upstream.prefix + _name_of(item)})
+            if method == "prompts/list"
+            else item
+            for each, item in self._lists.items(method)
+        ]
+        return self._result(request, {protocol.LISTS[method]: items})
+
+    async def _complete(self, request: Message, exchange: Exchange) -> Message:
+        reference = object_in(request.params, "ref")
+        if reference.get("type") == "ref/prompt":
+            prompt = _known(await self._find_prompt(str(reference.get("name")), request), "prompt")
+            owner, request = (
+                prompt.connection,
+                request.with_members({"ref": reference | {"name": prompt.name}}),
+            )
+        else:
+            owner = _known(await self._owners.find(str(reference.get("uri")), request), "resource")
+        reply = await owner.request(request, exchange)
+        if (reply.error or {}).get("code") == protocol.METHOD_NOT_FOUND:
+            # We promised completions; this upstream did not.
+            return self._result(request, {"completion": {"values": []}})
+        return reply
+
+    async def _subscribe(self, request: Message, exchange: Exchange) -> NoReturn:
+        subscription = Subscription(request, exchange.sink)
+        owners = {uri: await self._owners.find(uri, request) for uri in subscription.uris}
+        self._subscriptions.add(subscription)
+        streams, heard = Chores(), {}
+        try:
+            for connection in self.connections.values():
+                uris = [uri for uri, owner in owners.items() if owner is connection]
+                first_word = asyncio.Event()
+                streams.start(subscription.follow(connection.request, uris, first_word))
+                heard[connection.upstream] = streams.start(first_word.wait())
+            await roll_call(heard)
+            await subscription.serve(subscription.lists, [uri for uri in owners if owners[uri]])
+        finally:
+            self._subscriptions.discard(subscription)
+            await streams.close()
+
+    async def _announce(self, method: str) -> None:
+        message = messages.notification(method)
+        for sink in (self.client.sink, *(subscription.hear for subscription in self._subscriptions)):
+            await sink(message, NOWHERE)
+
+    async def _ask_all(
+        self, ask: Callable[[Connection], Coroutine[Any, Any, Message]]
+    ) -> dict[Connection, Message]:
+        asking = {each: self._chores.start(ask(each)) for each in self.connections.values()}
+        await roll_call({each.upstream: task for each, task in asking.items()})
+        return {each: task.result() for each, task in asking.items() if answered(task)}
+
+    def _result(self, request: Message, value: dict[str, Any]) -> Message:
+        reply = messages.result(request.id, value)
+        if not self.client.stateless:
+            return reply
+        return messages.completed(reply, request.method).with_meta({protocol.SERVER_INFO_KEY: IDENTITY})
+
+    async def close(self) -> None:
+        await self._chores.close()
+        await self._lists.close()
+        await super().close()
+
+
+def _name_of(item: Raw) -> str:
+    return text_of(members_of(item).get("name")) or ""
+
+
+def _known(found: T | None, kind: str) -> T:
+    if found is None:
+        raise ProtocolError(protocol.INVALID_PARAMS, f"No upstream offers this {kind}")
+    return found

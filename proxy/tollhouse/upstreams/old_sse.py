@@ -1,0 +1,66 @@
+"""The HTTP+SSE transport of 2024-11-05: one stream in, and a POST for each message out."""
+
+import asyncio
+from collections.abc import Mapping
+
+from yarl import URL
+
+from tollhouse.errors import Unavailable
+from tollhouse.upstreams.exchange import Sink
+from tollhouse.upstreams.http_client import HttpClient
+from tollhouse.upstreams.multiplexer import Multiplexer
+from tollhouse.wire.framing import EventParser
+from tollhouse.wire.messages import Message
+
+_ENDPOINT_SECONDS = 10
+
+
+class OldSseLink(Multiplexer):
+    def __init__(self, client: HttpClient, sink: Sink, *, shared: bool) -> None:
+        super().__init__(client.name, sink, shared=shared)
+        self._client = client
+        self._endpoint: URL | None = None
+        self._opened = asyncio.Event()
+
+    async def open(self) -> None:
+        """Raises Unavailable. The caller closes it in any case."""
+        self._chores.start(self._read())
+        try:
+            await asyncio.wait_for(self._opened.wait(), _ENDPOINT_SECONDS)
+        except TimeoutError:
+            self._end(f"upstream {self.name!r} opened a stream but named no endpoint")
+        if self._ending:
+            raise Unavailable(self._ending)
+
+    async def _read(self) -> None:
+        try:
+            async with await self._client.open("GET", {"accept": "text/event-stream"}) as response:
+                if not response.ok or response.content_type != "text/event-stream":
+                    raise self._client.failure(response)
+                async for events in self._client.events(response, EventParser(self._client.limit)):
+                    for event in events:
+                        if event.type == b"endpoint":
+                            self._take_endpoint(event.data.decode(errors="replace"))
+                        elif event.type == b"message":
+                            await self._take(event.data)
+        except Unavailable as problem:
+            self._end(str(problem))
+        finally:
+            self._end(f"upstream {self.name!r} closed its stream")
+            self._opened.set()
+
+    def _take_endpoint(self, reference: str) -> None:
+        self._endpoint = self._client.within_origin(reference.strip(), self._client.url)
+        if self._endpoint is None:
+            raise Unavailable(f"upstream {self.name!r} named an endpoint on another host")
+        self._opened.set()
+
+    async def _write(self, message: Message, headers: Mapping[str, str]) -> None:
+        headers = {**headers, "content-type": "application/json"}
+        async with await self._client.open("POST", headers, message.raw, self._endpoint) as response:
+            if not response.ok:
+                raise self._client.failure(response)
+
+    async def close(self) -> None:
+        self._end(f"the connection to upstream {self.name!r} was closed")
+        await self._chores.close()

@@ -1,0 +1,44 @@
+"""Read every page of a list."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from msgspec import Raw
+
+from tollhouse.errors import Unavailable
+from tollhouse.wire import protocol
+from tollhouse.wire.framing import TooLarge
+from tollhouse.wire.messages import ABSENT, Message, items_of, members_of, text_of
+
+MAX_PAGES = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class Pages:
+    # The first page without its items, or an error.
+    reply: Message
+    items: list[Raw]
+
+
+async def read_pages(request: Message, ask: Callable[[Message], Awaitable[Message]], limit: int) -> Pages:
+    """Raises Unavailable for a list that is larger than one message may be."""
+    member = protocol.LISTS[request.method or ""]
+    first: Message | None = None
+    items: list[Raw] = []
+    cursors: set[str] = set()
+    size = 0
+    for _ in range(MAX_PAGES):
+        reply = await ask(request)
+        if reply.payload_key == "error":
+            return Pages(reply, [])
+        if (size := size + len(reply.payload)) > limit:
+            raise Unavailable(f"{request.method}: {TooLarge(limit)}")
+        first = first or reply.with_members({member: [], "nextCursor": ABSENT})
+        page = members_of(reply.payload)
+        items += items_of(page.get(member))
+        cursor = text_of(page.get("nextCursor"))
+        if not cursor or cursor in cursors:
+            return Pages(first, items)
+        cursors.add(cursor)
+        request = request.with_members({"cursor": cursor})
+    raise Unavailable(f"{request.method} has more than {MAX_PAGES} pages")

@@ -1,0 +1,78 @@
+"""A call to a server of the session era that goes on while its stateless client answers a question."""
+
+import asyncio
+import itertools
+import secrets
+from collections.abc import Callable, Coroutine
+from dataclasses import replace
+from typing import Any
+
+from tollhouse.upstreams.exchange import Exchange, Origin, Sink, decline
+from tollhouse.wire import exact_json, messages, protocol
+from tollhouse.wire.messages import Message, members_of
+
+STATE_PREFIX = "tollhouse-"
+
+
+def _identity(request: Message) -> tuple[object, ...]:
+    named = request.params.get(protocol.GATED[request.method or ""])
+    return request.method, named, exact_json.dumps(request.params.get("arguments") or {}, sort_keys=True)
+
+
+class ParkedCall:
+    """Each request of the client attends to it until the server asks something, or answers."""
+
+    def __init__(
+        self, request: Message, exchange: Exchange, run: Callable[[Exchange], Coroutine[Any, Any, Message]]
+    ) -> None:
+        self.state = STATE_PREFIX + secrets.token_urlsafe(18)
+        self._request = request
+        self._sink: Sink = exchange.sink
+        self._questions: dict[str, tuple[Message, Origin]] = {}
+        self._keys = itertools.count(1)
+        self._news = asyncio.Event()
+        self._exchange = replace(exchange, sink=self._hear, on_resumable=None)
+        self.task = asyncio.create_task(run(self._exchange))
+        self.task.add_done_callback(self._finished)
+
+    def _finished(self, task: asyncio.Task[Message]) -> None:
+        self._news.set()
+        if not task.cancelled():
+            # Its client may never come back for it.
+            task.exception()
+
+    def is_continued_by(self, request: Message) -> bool:
+        return _identity(request) == _identity(self._request)
+
+    async def attend(self, request: Message, exchange: Exchange) -> Message | None:
+        """The server's answer, or None when it has questions."""
+        self._sink = exchange.sink
+        try:
+            answers = members_of(members_of(request.payload).get("inputResponses"))
+            for key in answers.keys() & self._questions.keys():
+                question, origin = self._questions.pop(key)
+                await origin.answer(messages.result(question.id, answers[key]))
+            while not (self.task.done() or self._questions):
+                self._news.clear()
+                await self._news.wait()
+        except BaseException:
+            self.task.cancel()
+            raise
+        finally:
+            self._sink = decline
+            exchange.sent = exchange.sent or self._exchange.sent
+        return self.task.result() if self.task.done() else None
+
+    def input_required(self, request: Message) -> Message:
+        asked = {key: {"method": q.method, "params": q.payload} for key, (q, _) in self._questions.items()}
+        result = {"resultType": "input_required", "inputRequests": asked, "requestState": self.state}
+        return messages.result(request.id, result)
+
+    async def _hear(self, message: Message, origin: Origin) -> None:
+        if not message.is_request:
+            await self._sink(message, origin)
+        elif protocol.QUESTIONS.get(message.method or "") in self._request.meta[protocol.CAPABILITIES_KEY]:
+            self._questions[f"question-{next(self._keys)}"] = message, origin
+            self._news.set()
+        else:
+            await decline(message, origin)

@@ -1,0 +1,79 @@
+"""The processes of one stdio upstream: how many may run, and how soon a crashed one comes back."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+
+from tollhouse.config.models import LimitsConfig
+from tollhouse.errors import Unavailable
+from tollhouse.upstreams.child import Process
+from tollhouse.upstreams.exchange import Sink
+from tollhouse.upstreams.stdio import StdioLink
+
+# Starts the server for one principal, by subject.
+Launcher = Callable[[str], AbstractAsyncContextManager[Process]]
+
+_STEADY_SECONDS = 10
+_MAX_BACK_OFF_SECONDS = 30
+# A call waits this long for a restart, and is refused where it would wait longer.
+_WAIT_SECONDS = 1
+_EVICT_AFTER_SECONDS = 60
+
+
+class Processes:
+    def __init__(self, name: str, launcher: Launcher, limits: LimitsConfig) -> None:
+        self._name = name
+        self._launcher = launcher
+        self._limits = limits
+        self._running: set[StdioLink] = set()
+        # How many, and when the last was. By subject, so that one principal cannot lock out another.
+        self._crashes: dict[str, tuple[int, float]] = {}
+
+    async def start(self, subject: str, sink: Sink, *, shared: bool) -> StdioLink:
+        await self._back_off(subject)
+        self._make_room()
+        link = StdioLink(self._name, self._launcher(subject), self._limits.message_bytes, sink, shared=shared)
+        link.on_crash = lambda: self._count_crash(subject, link)
+        self._running.add(link)
+        link.life.add_done_callback(lambda _: self._running.discard(link))
+        try:
+            await link.started()
+        except asyncio.CancelledError:
+            link.stop()
+            raise
+        return link
+
+    def _count_crash(self, subject: str, link: StdioLink) -> None:
+        now = time.monotonic()
+        count, last = self._crashes.get(subject, (0, now))
+        in_a_row = now - link.started_at < _STEADY_SECONDS and now - last < 2 * _MAX_BACK_OFF_SECONDS
+        self._crashes[subject] = (count + 1 if in_a_row else 1, now)
+
+    async def _back_off(self, subject: str) -> None:
+        count, last = self._crashes.get(subject, (0, 0))
+        if count < 2:
+            return
+        remaining = last + min(2 ** min(count, 10) / 16, _MAX_BACK_OFF_SECONDS) - time.monotonic()
+        if remaining > _WAIT_SECONDS:
+            raise Unavailable(
+                f"upstream {self._name!r} has exited {count} times in a row; "
+                f"it can be started again in {math.ceil(remaining)} s"
+            )
+        await asyncio.sleep(remaining)
+
+    def _make_room(self) -> None:
+        alive = [link for link in self._running if link.alive]
+        if len(alive) < self._limits.processes:
+            return
+        # Many clients leave without ending their session. One that comes back gets a new process.
+        oldest = min(alive, key=lambda link: (link.busy, link.used_at))
+        if oldest.busy or time.monotonic() - oldest.used_at < _EVICT_AFTER_SECONDS:
+            raise Unavailable(
+                f"upstream {self._name!r} already runs {len(alive)} processes (limits.processes)"
+            )
+        oldest.stop()
+
+    async def close(self) -> None:
+        await asyncio.gather(*(link.close() for link in self._running))

@@ -1,0 +1,145 @@
+"""A client of the session era in front of a server that speaks only the stateless era."""
+
+import asyncio
+import contextlib
+from typing import Any
+
+from msgspec import Raw
+
+from tollhouse.errors import Unavailable
+from tollhouse.upstreams.exchange import IDENTITY, Channel, Chores, Exchange, Origin, Sink, own_id
+from tollhouse.wire import messages, protocol
+from tollhouse.wire.messages import ABSENT, Message, members_of, object_in, text_of, value_of
+
+_MAX_ROUNDS = 50
+_ACKNOWLEDGE_SECONDS = 10
+_ONLY_STATELESS = dict.fromkeys(("resultType", "ttlMs", "cacheScope"), ABSENT)
+
+
+class StatelessBridge:
+    def __init__(self, channel: Channel, hello: Message, sink: Sink) -> None:
+        self._channel = channel
+        self._hello = hello
+        self._sink = sink
+        capabilities = object_in(hello.params, "capabilities")
+        self._meta: dict[str, Any] = {
+            protocol.VERSION_KEY: protocol.STATELESS_VERSION,
+            protocol.CAPABILITIES_KEY: protocol.without_tasks(capabilities),
+            protocol.CLIENT_INFO_KEY: hello.params.get("clientInfo") or IDENTITY,
+        }
+        self._uris: set[str] = set()
+        self._listening: asyncio.Task[None] | None = None
+        self._acknowledged = asyncio.Event()
+        self._chores = Chores()
+
+    async def greeting(self) -> Message:
+        reply = await self._channel.request(self._own("server/discover", {}), Exchange())
+        if reply.error is not None:
+            return _for_session(reply)
+        found = value_of(reply.payload)
+        capabilities = protocol.without_tasks(object_in(found, "capabilities"))
+        if "logging" in capabilities:
+            # Until the client sets a level, a server of its era sends what it likes.
+            self._meta.setdefault(protocol.LOG_LEVEL_KEY, "info")
+        greeting = {
+            "protocolVersion": protocol.session_version(self._hello.params.get("protocolVersion")),
+            "capabilities": capabilities,
+            "serverInfo": object_in(found, "_meta").get(protocol.SERVER_INFO_KEY, IDENTITY),
+        }
+        instructions = {"instructions": found["instructions"]} if "instructions" in (found or ()) else {}
+        return messages.result(self._hello.id, greeting | instructions)
+
+    async def request(self, message: Message, exchange: Exchange) -> Message:
+        match message.method:
+            case "ping":
+                pass
+            case "logging/setLevel":
+                self._meta[protocol.LOG_LEVEL_KEY] = message.params.get("level")
+            case "resources/subscribe":
+                self._uris.add(str(message.params.get("uri")))
+                await self._listen_anew()
+            case "resources/unsubscribe":
+                self._uris.discard(str(message.params.get("uri")))
+                await self._listen_anew()
+            case _:
+                return _for_session(await self._ask(message, exchange)).with_id(message.id)
+        return messages.result(message.id, {})
+
+    async def _ask(self, message: Message, exchange: Exchange) -> Message:
+        first = attempt = message.with_meta(self._meta).with_members({"task": ABSENT})
+        for _ in range(_MAX_ROUNDS):
+            reply = await self._channel.request(attempt, exchange)
+            result = members_of(reply.payload)
+            if reply.payload_key == "error" or text_of(result.get("resultType")) != "input_required":
+                return reply
+            answers = {}
+            for key, question in members_of(result.get("inputRequests")).items():
+                answer = await self._put_to_client(question, exchange.sink)
+                if answer.payload_key == "error":
+                    return answer
+                answers[key] = answer.payload
+            if not answers:
+                # It only asks to be called again.
+                await asyncio.sleep(0.25)
+            state = result.get("requestState", ABSENT)
+            attempt = first.with_members({"inputResponses": answers or ABSENT, "requestState": state})
+            attempt = attempt.with_id(own_id())
+        raise Unavailable(f"the upstream asked for input {_MAX_ROUNDS} times without an answer of its own")
+
+    async def _put_to_client(self, question: Raw, sink: Sink) -> Message:
+        answered: asyncio.Future[Message] = asyncio.get_running_loop().create_future()
+
+        async def answer(message: Message) -> None:
+            if not answered.done():
+                answered.set_result(message)
+
+        asked = members_of(question)
+        method = text_of(asked.get("method")) or "unknown"
+        await sink(messages.request(own_id(), method, asked.get("params", {})), Origin(self, answer))
+        return await answered
+
+    async def send(self, message: Message) -> None:
+        """The stateless era has no notification from a client but cancellation."""
+
+    def listen(self) -> None:
+        self._listening = self._listening or self._chores.start(self._listen())
+
+    async def _listen_anew(self) -> None:
+        previous, self._listening = self._listening, None
+        self._acknowledged.clear()
+        self.listen()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._acknowledged.wait(), _ACKNOWLEDGE_SECONDS)
+        if previous:
+            previous.cancel()
+
+    async def _listen(self) -> None:
+        wanted: dict[str, Any] = dict.fromkeys(protocol.LIST_CHANGES.values(), True)
+        wanted["resourceSubscriptions"] = sorted(self._uris)
+        while True:
+            with contextlib.suppress(Unavailable):
+                request = self._own("subscriptions/listen", {"notifications": wanted})
+                if (await self._channel.request(request, Exchange(self._hear))).error is not None:
+                    self._acknowledged.set()
+                    return
+            await asyncio.sleep(2)
+
+    async def _hear(self, message: Message, origin: Origin) -> None:
+        if message.method == protocol.ACKNOWLEDGED:
+            self._acknowledged.set()
+        else:
+            await self._sink(message.with_meta({protocol.SUBSCRIPTION_KEY: ABSENT}), origin)
+
+    def _own(self, method: str, params: dict[str, Any]) -> Message:
+        return messages.request(own_id(), method, {"_meta": self._meta, **params})
+
+    async def close(self) -> None:
+        await self._chores.close()
+        await self._channel.close()
+
+
+def _for_session(reply: Message) -> Message:
+    # A new message has status 200: to a client with a session, 404 would mean that the session has ended.
+    if reply.payload_key == "error":
+        return Message(reply.id, None, members=reply.members)
+    return reply.with_members(_ONLY_STATELESS)

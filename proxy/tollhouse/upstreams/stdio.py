@@ -1,0 +1,119 @@
+"""A server's process, spoken to in lines."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+
+import structlog
+
+from tollhouse.errors import Unavailable
+from tollhouse.upstreams.child import Process
+from tollhouse.upstreams.exchange import Sink
+from tollhouse.upstreams.multiplexer import Multiplexer
+from tollhouse.wire.framing import LineSplitter, TooLarge
+from tollhouse.wire.messages import Message
+
+log = structlog.get_logger()
+
+_CHUNK = 256 * 1024
+_LOG_LINE_BYTES = 16 * 1024
+_LOG_LINES_PER_SECOND = 200
+
+
+class StdioLink(Multiplexer):
+    def __init__(
+        self, name: str, launch: AbstractAsyncContextManager[Process], limit: int, sink: Sink, *, shared: bool
+    ) -> None:
+        super().__init__(name, sink, shared=shared)
+        self.started_at = self.used_at = time.monotonic()
+        self.on_crash: Callable[[], None] = lambda: None
+        self._limit = limit
+        self._stdin: asyncio.StreamWriter | None = None
+        self._started = asyncio.Event()
+        self._stop = asyncio.Event()
+        self._writing = asyncio.Lock()
+        self.life = asyncio.create_task(self._live(launch))
+
+    async def started(self) -> None:
+        await self._started.wait()
+        if self._ending:
+            raise Unavailable(self._ending)
+
+    async def close(self) -> None:
+        # Cancellations that are on their way should reach the server first.
+        await asyncio.sleep(0)
+        self.stop()
+        await asyncio.shield(self.life)
+
+    def stop(self) -> None:
+        self._end(f"upstream {self.name!r} was stopped")
+        self._stop.set()
+
+    async def _live(self, launch: AbstractAsyncContextManager[Process]) -> None:
+        try:
+            async with launch as process:
+                assert process.stdout is not None
+                assert process.stderr is not None
+                self._stdin = process.stdin
+                self._started.set()
+                self._chores.start(self._pass_on_log(process.stderr))
+                self._chores.start(self._watch(process, self._chores.start(self._read(process.stdout))))
+                await self._stop.wait()
+        except OSError as problem:
+            self._crash(f"could not be started: {problem.strerror}: {problem.filename}")
+        except Unavailable as problem:
+            self._crash(f"could not be started: {problem}")
+        finally:
+            self.stop()
+            self._started.set()
+            await self._chores.close()
+
+    async def _watch(self, process: Process, reading: asyncio.Task[None]) -> None:
+        exiting = self._chores.start(process.wait())
+        await asyncio.wait((reading, exiting), return_when=asyncio.FIRST_COMPLETED)
+        # Its last answer may still be in the pipe, or its status not yet known.
+        await asyncio.wait((reading, exiting), timeout=0.5)
+        self._crash(f"exited with status {exiting.result()}" if exiting.done() else "closed its output")
+
+    def _crash(self, what: str) -> None:
+        if self.alive:
+            self.on_crash()
+            log.warning(f"the server {what}", upstream=self.name)
+            self._end(f"upstream {self.name!r} {what}")
+        self._stop.set()
+
+    async def _read(self, stdout: asyncio.StreamReader) -> None:
+        lines = LineSplitter(self._limit)
+        while chunk := await stdout.read(_CHUNK):
+            for line in lines.feed(chunk):
+                if line is None:
+                    # Its id is lost with it, so it may have been anyone's answer.
+                    self._fail_pending(f"upstream {self.name!r}: {TooLarge(self._limit)}")
+                else:
+                    await self._take(line)
+
+    async def _pass_on_log(self, stderr: asyncio.StreamReader) -> None:
+        lines = LineSplitter(_LOG_LINE_BYTES)
+        second, count = 0, 0
+        while chunk := await stderr.read(_CHUNK):
+            if second != (now := int(time.monotonic())):
+                second, count = now, 0
+            for line in lines.feed(chunk):
+                count += 1
+                if count > _LOG_LINES_PER_SECOND:
+                    break
+                text = "(a long line is left out)" if line is None else line.decode(errors="replace").rstrip()
+                log.info("stderr", upstream=self.name, line=text)
+            await asyncio.sleep(0)
+
+    async def _write(self, message: Message, headers: Mapping[str, str]) -> None:
+        self.used_at = time.monotonic()
+        # One at a time, so that a server which does not read cannot fill our buffer.
+        async with self._writing:
+            # If the pipe is broken, the watcher ends the request with the exit status.
+            with contextlib.suppress(ConnectionError):
+                if self._stdin and not self._stdin.is_closing():
+                    await self._stdin.drain()
+                    self._stdin.write(message.line + b"\n")

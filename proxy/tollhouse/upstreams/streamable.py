@@ -1,0 +1,207 @@
+"""The Streamable HTTP transport, for either era."""
+
+import asyncio
+import contextlib
+from collections.abc import Mapping
+from functools import partial
+
+import aiohttp
+
+from tollhouse.errors import Unavailable
+from tollhouse.upstreams.exchange import Chores, Exchange, Origin, Sink, cancellation, own_id
+from tollhouse.upstreams.http_client import HttpClient, NotReceived, Rejected, StreamBroke
+from tollhouse.wire import headers as mcp_headers
+from tollhouse.wire.framing import EventParser
+from tollhouse.wire.from_upstream import read_upstream_messages
+from tollhouse.wire.messages import Message, RequestId, members_of, text_of
+
+_POST = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
+_STREAM = "text/event-stream"
+_RESUME_TRIES = 3
+_COURTESY_SECONDS = 2
+
+
+class SessionLost(NotReceived):
+    """The upstream no longer knows the session, most often because it restarted."""
+
+
+class StreamableLink:
+    def __init__(self, client: HttpClient, sink: Sink, *, stateless: bool, shared: bool) -> None:
+        self.alive = True
+        self._client = client
+        self._sink = sink
+        self._stateless = stateless
+        self._shared = shared
+        self._session: dict[str, str] = {}
+        # In flight, or cancelled and perhaps still to be answered.
+        self._taken_ids: set[RequestId | None] = set()
+        self._chores = Chores()
+        self._listening: asyncio.Task[None] | None = None
+
+    async def request(self, message: Message, exchange: Exchange) -> Message:
+        if mcp_headers.SESSION not in self._session:
+            return await self._request(message, exchange)
+        # Within a session the upstream tells requests apart by id alone.
+        outgoing = message.with_id(own_id()) if self._shared or message.id in self._taken_ids else message
+        if outgoing is not message:
+            return (await self._request(outgoing, exchange)).with_id(message.id)
+        self._taken_ids.add(message.id)
+        reply = await self._request(message, exchange)
+        self._taken_ids.discard(message.id)
+        return reply
+
+    async def _request(self, message: Message, exchange: Exchange) -> Message:
+        headers = {**exchange.headers, **_POST, **self._session}
+        if self._stateless:
+            headers |= mcp_headers.routing_headers(message)
+        sent_before, exchange.sent = exchange.sent, True
+        try:
+            response = await self._client.open("POST", headers, message.raw)
+            if message.method == "initialize" and mcp_headers.SESSION in response.headers:
+                self._session[mcp_headers.SESSION] = response.headers[mcp_headers.SESSION]
+            if response.ok and response.content_type == _STREAM:
+                reply = await self._follow(response, message, exchange)
+            else:
+                reply = await self._single(response, message)
+        except NotReceived:
+            exchange.sent = sent_before
+            raise
+        except asyncio.CancelledError as cause:
+            # In the stateless era the closed connection is the cancellation.
+            if not self._stateless and message.method != "initialize":
+                self._chores.start(self._post(cancellation(message.id, cause), exchange.headers))
+            raise
+        if message.method == "initialize":
+            version = text_of(members_of(reply.payload).get("protocolVersion"))
+            if version and version.isprintable():
+                self._session[mcp_headers.VERSION] = version
+        return reply
+
+    async def _single(self, response: aiohttp.ClientResponse, request: Message) -> Message:
+        async with response:
+            body = await self._client.read(response)
+        replies = [message for message in read_upstream_messages(body) if not message.method]
+        reply = replies[0] if replies else None
+        if self._says_session_lost(response, reply):
+            self.alive = False
+            raise SessionLost(f"upstream {self._client.name!r} ended the session")
+        if reply and reply.error is not None and response.status not in (401, 403):
+            reply = reply.with_id(request.id)
+            reply.http_status = response.status if self._stateless else 200
+            return reply
+        if reply and response.ok and reply.id == request.id:
+            return reply
+        raise self._client.failure(response)
+
+    def _says_session_lost(self, response: aiohttp.ClientResponse, reply: Message | None) -> bool:
+        if mcp_headers.SESSION not in self._session:
+            return False
+        # MCP says 404, but servers that follow the TypeScript SDK's examples answer 400.
+        text = str((reply.error or {}).get("message")).lower() if reply else ""
+        return response.status == 404 or (response.status == 400 and "session" in text)
+
+    async def _follow(
+        self, response: aiohttp.ClientResponse, request: Message, exchange: Exchange
+    ) -> Message:
+        parser = EventParser(self._client.limit)
+        while True:
+            try:
+                reply = await self._pass_on(response, parser, exchange, request.id)
+            except StreamBroke:
+                reply = None
+            except BaseException:
+                response.close()
+                raise
+            if reply:
+                if not response.content.at_eof():
+                    self._chores.start(self._let_finish(response))
+                return reply
+            response.close()
+            if self._stateless or parser.last_id is None:
+                raise Unavailable(f"upstream {self._client.name!r} closed the stream before it answered")
+            response = await self._resume(parser, exchange.headers)
+
+    async def _pass_on(
+        self, response: aiohttp.ClientResponse, parser: EventParser, exchange: Exchange, id: RequestId | None
+    ) -> Message | None:
+        """Hands the stream's messages to the sink until the response to `id`, or the stream's end."""
+        origin = Origin(self, partial(self._post, headers=exchange.headers))
+        async for events in self._client.events(response, parser):
+            for event in events:
+                for message in read_upstream_messages(event.data) if event.type == b"message" else ():
+                    if message.method:
+                        await exchange.sink(message, origin)
+                    elif id is not None and message.id in (id, None):
+                        return message.with_id(id)
+            if parser.last_id and exchange.on_resumable:
+                exchange.on_resumable()
+        return None
+
+    async def _let_finish(self, response: aiohttp.ClientResponse) -> None:
+        """Reading the stream's end keeps the connection for the next request."""
+        async with response:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_COURTESY_SECONDS):
+                    await self._client.read(response)
+
+    async def _resume(self, parser: EventParser, headers: Mapping[str, str]) -> aiohttp.ClientResponse:
+        for _ in range(_RESUME_TRIES):
+            await asyncio.sleep(_retry_seconds(parser))
+            with contextlib.suppress(Unavailable):
+                return await self._get(parser, headers)
+        raise Unavailable(f"upstream {self._client.name!r} closed the stream, and it could not be resumed")
+
+    async def _get(self, parser: EventParser, headers: Mapping[str, str]) -> aiohttp.ClientResponse:
+        headers = {**headers, "accept": _STREAM, **self._session}
+        if parser.last_id:
+            headers["last-event-id"] = parser.last_id.decode(errors="replace")
+        response = await self._client.open("GET", headers)
+        if response.ok and response.content_type == _STREAM:
+            return response
+        response.close()
+        raise Rejected(f"upstream {self._client.name!r} offers no stream", response.status)
+
+    def listen(self) -> None:
+        if self._listening is None and not self._stateless:
+            self._listening = self._chores.start(self._listen())
+
+    async def _listen(self) -> None:
+        parser, failures = EventParser(self._client.limit), 0
+        while self.alive:
+            try:
+                async with await self._get(parser, {}) as response:
+                    failures = 0
+                    await self._pass_on(response, parser, Exchange(self._sink), None)
+            except Rejected as rejection:
+                # 409: it has not yet noticed that the last stream broke.
+                if rejection.status < 500 and rejection.status != 409:
+                    return
+                failures += 1
+            except Unavailable:
+                failures += 1
+            await asyncio.sleep(min(_retry_seconds(parser) * 2 ** min(failures, 10), 30))
+
+    async def send(self, message: Message) -> None:
+        await self._post(message, {})
+
+    async def _post(self, message: Message, headers: Mapping[str, str]) -> None:
+        headers = {**headers, **_POST, **self._session}
+        if self._stateless:
+            headers |= mcp_headers.routing_headers(message)
+        async with await self._client.open("POST", headers, message.raw) as response:
+            if not response.ok:
+                raise self._client.failure(response)
+
+    async def close(self) -> None:
+        if self._listening:
+            self._listening.cancel()
+        await self._chores.close(_COURTESY_SECONDS)
+        had_session, self.alive = self.alive and mcp_headers.SESSION in self._session, False
+        if had_session:
+            with contextlib.suppress(Unavailable, TimeoutError):
+                async with asyncio.timeout(_COURTESY_SECONDS):
+                    (await self._client.open("DELETE", self._session)).release()
+
+
+def _retry_seconds(parser: EventParser) -> float:
+    return 1.0 if parser.retry_ms is None else max(parser.retry_ms / 1000, 0.05)

@@ -1,0 +1,145 @@
+"""Read what a client sent. Whatever the proxy and an upstream could read differently is refused."""
+
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from tollhouse.wire import exact_json, protocol
+from tollhouse.wire.messages import (
+    ENVELOPE_KEYS,
+    Message,
+    ProtocolError,
+    RequestId,
+    members_of,
+    text_of,
+    value_of,
+)
+
+MAX_NAME_LENGTH = 1024
+
+
+def _by_folded(*names: str) -> dict[str, str]:
+    return {name.casefold(): name for name in names}
+
+
+# Go's decoder, among others, matches keys in any letter case, and C stops at a NUL.
+_ENVELOPE_KEYS = _by_folded(*ENVELOPE_KEYS)
+_PARAM_KEYS = _by_folded(
+    "name", "arguments", "uri", "_meta", "task", "taskId", "requestState", "inputResponses", "requestId"
+)
+_WATCHED_METHODS = _by_folded(
+    *protocol.GATED,
+    "tools/list",
+    *(f"tasks/{verb}" for verb in ("get", "result", "list", "update", "cancel")),
+)
+
+
+class Malformed(ProtocolError):
+    """`id`, `method` and `name` are a best guess, for the reply and the record."""
+
+    def __init__(self, code: int, text: str, data: bytes) -> None:
+        super().__init__(code, text, http_status=400)
+        try:
+            members = members_of(data)
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            members = {}
+        id = value_of(members.get("id"))
+        self.id: RequestId | None = id if _is_id(id) and "result" not in members else None
+        self.method = text_of(members.get("method"))
+        self.name = text_of(members_of(members.get("params")).get(protocol.GATED.get(self.method or "", "")))
+
+
+def read_client_message(data: bytes) -> Message:
+    """Raises Malformed."""
+    data = data.removeprefix(b"\xef\xbb\xbf")
+    try:
+        envelope = exact_json.loads(data)
+    except exact_json.AmbiguousJson as problem:
+        raise Malformed(protocol.INVALID_REQUEST, f"Invalid request: {problem}", data) from None
+    except UnicodeError:
+        raise Malformed(protocol.PARSE_ERROR, "Parse error: the message is not UTF-8", b"") from None
+    except ValueError as problem:
+        raise Malformed(protocol.PARSE_ERROR, f"Parse error: {problem}", b"") from None
+    if fault := _envelope_fault(envelope) or _method_fault(envelope):
+        raise Malformed(protocol.INVALID_REQUEST, f"Invalid request: {fault}", data)
+    params = envelope.get("params")
+    if params is not None and not isinstance(params, dict):
+        raise Malformed(protocol.INVALID_PARAMS, "Invalid params: 'params' must be an object", data)
+    if params and envelope.get("method") in _WATCHED_METHODS and (fault := _key_fault(params, _PARAM_KEYS)):
+        raise Malformed(protocol.INVALID_REQUEST, f"Invalid request: {fault}", data)
+    return Message(envelope.get("id"), envelope.get("method"), raw=data, params=params or {})
+
+
+def _is_id(value: Any) -> bool:
+    if isinstance(value, str):
+        return len(value) <= MAX_NAME_LENGTH
+    return type(value) is int or (isinstance(value, Decimal) and value.as_tuple().exponent == 0)
+
+
+def _envelope_fault(envelope: Any) -> str | None:
+    if isinstance(envelope, list):
+        return "batches are not supported; send one message at a time"
+    if not isinstance(envelope, dict):
+        return "a message must be a JSON object"
+    if fault := _key_fault(envelope, _ENVELOPE_KEYS):
+        return fault
+    if envelope.get("jsonrpc") != "2.0":
+        return "'jsonrpc' must be \"2.0\""
+    if ("method" in envelope) + ("result" in envelope) + ("error" in envelope) != 1:
+        return "a message has exactly one of 'method', 'result' and 'error'"
+    may_lack_id = "error" in envelope or ("method" in envelope and "id" not in envelope)
+    if not (_is_id(envelope.get("id")) or (may_lack_id and envelope.get("id") is None)):
+        return f"'id' must be an integer, or a string of at most {MAX_NAME_LENGTH} characters"
+    return None
+
+
+def _method_fault(envelope: dict[str, Any]) -> str | None:
+    if "method" not in envelope:
+        return None
+    method = envelope["method"]
+    if not (isinstance(method, str) and method.isascii() and method.isprintable()):
+        return "'method' must be printable ASCII text"
+    if not 0 < len(method) <= MAX_NAME_LENGTH:
+        return f"'method' must have 1 to {MAX_NAME_LENGTH} characters"
+    watched = _WATCHED_METHODS.get(method.strip(" /").casefold())
+    if watched and watched != method:
+        return f"the method is spelled {watched!r}"
+    if watched and "id" not in envelope:
+        return f"{method} needs an 'id'"
+    return None
+
+
+def _key_fault(members: dict[str, Any], known: dict[str, str]) -> str | None:
+    seen = set()
+    for key in members:
+        folded = key.casefold()
+        if "\0" in key:
+            return "a key holds a NUL character"
+        if known.get(folded, key) != key:
+            return f"a key differs only in letter case from {known[folded]!r}"
+        if folded in seen:
+            return "two keys differ only in letter case"
+        seen.add(folded)
+    return None
+
+
+def is_stateless(message: Message) -> bool:
+    return protocol.VERSION_KEY in message.meta and message.method != "initialize"
+
+
+def check_stateless_meta(message: Message) -> None:
+    """What every request of the stateless era must carry. Raises ProtocolError."""
+    meta = message.meta
+    for key, kind in ((protocol.VERSION_KEY, str), (protocol.CAPABILITIES_KEY, dict)):
+        if not isinstance(meta.get(key), kind):
+            text = f"Invalid params: params._meta lacks a valid {key!r}"
+            raise ProtocolError(protocol.INVALID_PARAMS, text, http_status=400)
+
+
+def check_stateless_version(message: Message) -> None:
+    """A later version might hold a way to reach a tool that the gate does not know."""
+    requested = message.meta[protocol.VERSION_KEY]
+    if requested != protocol.STATELESS_VERSION:
+        data = {"supported": [protocol.STATELESS_VERSION], "requested": requested}
+        raise ProtocolError(protocol.UNSUPPORTED_VERSION, "Unsupported protocol version", data, 400)

@@ -1,0 +1,50 @@
+"""Read what an upstream sent, no deeper than its envelope."""
+
+import re
+
+import msgspec
+
+from tollhouse.wire.messages import ENVELOPE_KEYS, Message, items_of, members_of, text_of, value_of
+
+_NULL = msgspec.Raw(b"null")
+_ESCAPE = re.compile(
+    rb"\\\\|\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|(\\u[dD][89a-fA-F][0-9a-fA-F]{2})"
+)
+
+
+def read_upstream_messages(data: bytes) -> list[Message]:
+    """One message, a 2025-03-26 batch of them, or none if this is not JSON-RPC."""
+    if not data.isascii():
+        data = data.decode("utf-8-sig", "replace").encode()
+    try:
+        try:
+            return _read(data)
+        except msgspec.DecodeError:
+            # JavaScript servers cut strings in the middle of a surrogate pair, which is not Unicode.
+            return _read(_ESCAPE.sub(lambda match: b"\\ufffd" if match[1] else match[0], data))
+    except (msgspec.DecodeError, RecursionError):
+        return []
+
+
+def _read(data: bytes) -> list[Message]:
+    envelopes = [members] if (members := members_of(data)) else [members_of(item) for item in items_of(data)]
+    messages = []
+    for members in envelopes:
+        id, method = value_of(members.get("id")), text_of(members.get("method"))
+        if isinstance(id, dict | list):
+            continue
+        if method:
+            kept = "params"
+        elif "error" in members and members["error"] != _NULL:
+            kept = "error"
+        elif "result" in members:
+            kept = "result"
+        else:
+            continue
+        # Rebuilt, so that a client cannot find a second payload where we saw one.
+        envelope = {"jsonrpc": "2.0", "id": id, "method": method, kept: members.get(kept)}
+        extras = {key: value for key, value in members.items() if key.casefold() not in ENVELOPE_KEYS}
+        messages.append(
+            Message(id, method, members={k: v for k, v in envelope.items() if v is not None} | extras)
+        )
+    return messages

@@ -1,0 +1,216 @@
+"""A JSON-RPC message as bytes, opened only as far as someone looks.
+
+An edit splits one object into its members and joins them again. The members that it does not
+touch stay `Raw`, so their bytes, and with them every number and unknown key, go on unchanged.
+"""
+
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from tollhouse.wire import protocol
+
+RequestId = str | int | Decimal
+Members = dict[str, Any]
+
+ENVELOPE_KEYS = ("jsonrpc", "id", "method", "params", "result", "error")
+
+# As a value in an edit: remove this member.
+ABSENT: Any = object()
+
+encode = msgspec.json.Encoder(decimal_format="number").encode
+decode = msgspec.json.Decoder(float_hook=Decimal).decode
+_split_object = msgspec.json.Decoder(dict[str, Raw]).decode
+_split_array = msgspec.json.Decoder(list[Raw]).decode
+
+
+def members_of(raw: Raw | bytes | None) -> Members:
+    """An object's members, each still `Raw`. Anything but an object has none."""
+    try:
+        return {} if raw is None else _split_object(raw)
+    except msgspec.ValidationError:
+        return {}
+
+
+def items_of(raw: Raw | bytes | None) -> list[Raw]:
+    try:
+        return [] if raw is None else _split_array(raw)
+    except msgspec.ValidationError:
+        return []
+
+
+def value_of(raw: Raw | bytes | None) -> Any:
+    """None for a missing member, and for one whose numbers or nesting are past reading."""
+    try:
+        return None if raw is None else decode(raw)
+    except (msgspec.DecodeError, ArithmeticError, RecursionError):
+        return None
+
+
+def text_of(raw: Raw | bytes | None) -> str | None:
+    value = value_of(raw)
+    return value if isinstance(value, str) else None
+
+
+def object_in(parent: Any, key: str) -> dict[str, Any]:
+    """`parent[key]` where a peer sent objects as it should, else an empty one."""
+    child = parent.get(key) if isinstance(parent, dict) else None
+    return child if isinstance(child, dict) else {}
+
+
+def edited(raw: Raw | bytes | None, changes: Mapping[str, Any]) -> Raw:
+    merged = members_of(raw) | dict(changes)
+    return Raw(encode({key: value for key, value in merged.items() if value is not ABSENT}))
+
+
+class Message:
+    """Never changed once made: each `with_…` gives a new one."""
+
+    __slots__ = ("_members", "_params", "_raw", "http_status", "id", "method")
+
+    def __init__(
+        self,
+        id: RequestId | None,
+        method: str | None,
+        *,
+        raw: bytes | None = None,
+        members: Members | None = None,
+        params: dict[str, Any] | None = None,
+        http_status: int = 200,
+    ) -> None:
+        self.id = id
+        self.method = method
+        # In the stateless era some errors have a status of their own.
+        self.http_status = http_status
+        self._raw = raw
+        self._members = members
+        self._params = params
+
+    @property
+    def is_request(self) -> bool:
+        return self.method is not None and self.id is not None
+
+    @property
+    def raw(self) -> bytes:
+        if self._raw is None:
+            self._raw = encode(self._members)
+        return self._raw
+
+    @property
+    def line(self) -> bytes:
+        """Without line breaks, which in valid JSON can only be white space."""
+        return self.raw.replace(b"\n", b" ").replace(b"\r", b" ")
+
+    @property
+    def members(self) -> Members:
+        if self._members is None:
+            self._members = members_of(self._raw)
+        return self._members
+
+    @property
+    def params(self) -> dict[str, Any]:
+        if self._params is None:
+            params = value_of(self.members.get("params"))
+            self._params = params if isinstance(params, dict) else {}
+        return self._params
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        return object_in(self.params, "_meta")
+
+    @property
+    def payload_key(self) -> str:
+        return "params" if self.method else "error" if "error" in self.members else "result"
+
+    @property
+    def payload(self) -> Raw:
+        """The params, the error or the result."""
+        payload: Raw = self.members.get(self.payload_key, _EMPTY)
+        return payload
+
+    @property
+    def error(self) -> dict[str, Any] | None:
+        if self.payload_key != "error":
+            return None
+        error = value_of(self.payload)
+        return error if isinstance(error, dict) else {}
+
+    def with_id(self, id: RequestId | None) -> "Message":
+        if id == self.id and id is not None:
+            return self
+        members = self.members | {"id": id}
+        return Message(id, self.method, members=members, params=self._params, http_status=self.http_status)
+
+    def with_payload(self, payload: Raw | bytes) -> "Message":
+        members = self.members | {self.payload_key: Raw(payload)}
+        return Message(self.id, self.method, members=members, http_status=self.http_status)
+
+    def filtered(self, change: Callable[[bytes], bytes]) -> "Message":
+        """Passes the JSON of the payload, and of any member that JSON-RPC does not name, through `change`."""
+        changes = {}
+        for key, value in self.members.items():
+            if key not in ("jsonrpc", "id", "method") and (new := change(old := bytes(value))) is not old:
+                changes[key] = Raw(new)
+        if not changes:
+            return self
+        return Message(self.id, self.method, members=self.members | changes, http_status=self.http_status)
+
+    def with_members(self, changes: Mapping[str, Any]) -> "Message":
+        """Changes members of the payload."""
+        return self.with_payload(edited(self.payload, changes))
+
+    def with_meta(self, changes: Mapping[str, Any]) -> "Message":
+        payload = members_of(self.payload)
+        payload["_meta"] = edited(payload.get("_meta"), changes)
+        return self.with_payload(encode(payload))
+
+
+_EMPTY = Raw(b"{}")
+
+
+def _raw(value: Any) -> Raw:
+    return value if isinstance(value, Raw) else Raw(encode(value))
+
+
+def request(id: RequestId, method: str, params: Any) -> Message:
+    return Message(id, method, members={"jsonrpc": "2.0", "id": id, "method": method, "params": _raw(params)})
+
+
+def notification(method: str, params: Any = None) -> Message:
+    members: Members = {"jsonrpc": "2.0", "method": method}
+    return Message(None, method, members=members if params is None else members | {"params": _raw(params)})
+
+
+def result(id: RequestId | None, value: Any) -> Message:
+    return Message(id, None, members={"jsonrpc": "2.0", "id": id, "result": _raw(value)})
+
+
+def error(id: RequestId | None, code: int, text: str, data: Any = None, http_status: int = 200) -> Message:
+    body = {"code": code, "message": text} | ({} if data is None else {"data": data})
+    return Message(
+        id, None, members={"jsonrpc": "2.0", "id": id, "error": _raw(body)}, http_status=http_status
+    )
+
+
+def completed(reply: Message, method: str | None) -> Message:
+    """A result with the members that the stateless era requires, where it lacks them."""
+    required: Members = {"resultType": "complete"}
+    if method in protocol.CACHEABLE:
+        required |= {"ttlMs": 0, "cacheScope": "private"}
+    return reply.with_payload(encode(required | members_of(reply.payload)))
+
+
+class ProtocolError(Exception):
+    """The client's mistake, to be answered with this JSON-RPC error."""
+
+    def __init__(self, code: int, text: str, data: Any = None, http_status: int = 200) -> None:
+        super().__init__(text)
+        self.code = code
+        self.data = data
+        self.http_status = http_status
+
+    def reply(self, id: RequestId | None) -> Message:
+        return error(id, self.code, str(self), self.data, self.http_status)

@@ -1,0 +1,75 @@
+"""Names that MCP and JSON-RPC fix.
+
+MCP has two eras. In the *session* era a client opens with `initialize`; in the *stateless* era,
+from 2026-07-28, each request carries its own version and capabilities in `_meta`.
+"""
+
+from typing import Any
+
+SESSION_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
+STATELESS_VERSION = "2026-07-28"
+
+META_PREFIX = "io.modelcontextprotocol/"
+VERSION_KEY = META_PREFIX + "protocolVersion"
+CAPABILITIES_KEY = META_PREFIX + "clientCapabilities"
+CLIENT_INFO_KEY = META_PREFIX + "clientInfo"
+SERVER_INFO_KEY = META_PREFIX + "serverInfo"
+LOG_LEVEL_KEY = META_PREFIX + "logLevel"
+SUBSCRIPTION_KEY = META_PREFIX + "subscriptionId"
+STATELESS_KEYS = (VERSION_KEY, CAPABILITIES_KEY, CLIENT_INFO_KEY, LOG_LEVEL_KEY)
+
+# The requests that pay the toll, and the parameter that names what each one asks for.
+GATED = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
+
+# Each list request, and the member of its result that holds the items.
+LISTS = {
+    "tools/list": "tools",
+    "prompts/list": "prompts",
+    "resources/list": "resources",
+    "resources/templates/list": "resourceTemplates",
+}
+
+# Each list-changed notification, and its key in a `subscriptions/listen` filter.
+LIST_CHANGES = {
+    "notifications/tools/list_changed": "toolsListChanged",
+    "notifications/prompts/list_changed": "promptsListChanged",
+    "notifications/resources/list_changed": "resourcesListChanged",
+}
+
+TOOLS_CHANGED = "notifications/tools/list_changed"
+ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
+
+# The results that must say how they may be cached, in the stateless era.
+CACHEABLE = {*LISTS, "resources/read", "server/discover"}
+
+# What a server can ask a client, and the capability that a client needs to answer.
+QUESTIONS = {"roots/list": "roots", "sampling/createMessage": "sampling", "elicitation/create": "elicitation"}
+ANSWERING_CAPABILITIES = tuple(QUESTIONS.values())
+
+TASKS_EXTENSION = META_PREFIX + "tasks"
+
+LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
+
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+HEADER_MISMATCH = -32020
+MISSING_CAPABILITY = -32021
+UNSUPPORTED_VERSION = -32022
+# Ours, for a refused resource or prompt. MCP leaves codes outside -32768..-32000 to applications.
+REFUSED = -31000
+
+
+def session_version(asked: object) -> str:
+    """The answer to a client's `initialize`, where Tollhouse gives it."""
+    return str(asked) if asked in SESSION_VERSIONS else SESSION_VERSIONS[-1]
+
+
+def without_tasks(capabilities: dict[str, Any]) -> dict[str, Any]:
+    """Each era has its own design of tasks, and neither can stand in for the other."""
+    kept = {key: value for key, value in capabilities.items() if key != "tasks"}
+    if isinstance(extensions := kept.get("extensions"), dict):
+        kept["extensions"] = {key: value for key, value in extensions.items() if key != TASKS_EXTENSION}
+    return kept
