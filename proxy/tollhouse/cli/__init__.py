@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from tollhouse.cli.audit import audit
+from tollhouse.cli.classify import classify
 from tollhouse.cli.policy import policy
 from tollhouse.errors import TollhouseError, UsageError
 
@@ -29,3 +30,4 @@ def main() -> None:
 
 main.add_command(audit)
 main.add_command(policy)
+main.add_command(classify)
