@@ -4,8 +4,10 @@ from typing import Any
 
 import click
 
+from tollhouse.cli.approvals import approvals
 from tollhouse.cli.audit import audit
 from tollhouse.cli.classify import classify
+from tollhouse.cli.labels import labels
 from tollhouse.cli.policy import policy
 from tollhouse.errors import TollhouseError, UsageError
 
@@ -31,3 +33,5 @@ def main() -> None:
 main.add_command(audit)
 main.add_command(policy)
 main.add_command(classify)
+main.add_command(approvals)
+main.add_command(labels)

@@ -12,7 +12,7 @@ from tollhouse.cli.options import config_file, printable
 from tollhouse.errors import TollhouseError
 
 
-def _where(command: Callable[..., None]) -> Callable[..., None]:
+def inbox_options(command: Callable[..., None]) -> Callable[..., None]:
     url = click.option("--url", help="A proxy's admin port, such as http://127.0.0.1:8081.")
     token_file = click.option(
         "--token-file",
@@ -35,7 +35,7 @@ def approvals() -> None:
 
 @approvals.command("list")
 @click.option("--json", "as_json", is_flag=True, help='Print {"approvals": [...]}, as the admin API does.')
-@_where
+@inbox_options
 def list_pending(as_json: bool, **where: Any) -> None:
     """Show each waiting call: what will run, who asked, and why it was held.
 
@@ -49,15 +49,15 @@ def list_pending(as_json: bool, **where: Any) -> None:
     if tickets and not as_json:
         click.echo("\n\n".join("\n".join(map(printable, _lines(ticket))) for ticket in tickets))
     elif tickets or not failure:
-        click.echo(_ascii_json({"approvals": tickets}) if as_json else "No calls are waiting for approval.")
+        click.echo(ascii_json({"approvals": tickets}) if as_json else "No calls are waiting for approval.")
     if failure:
-        raise _shown_safely(failure)
+        raise shown_safely(failure)
 
 
 @approvals.command()
 @click.argument("approval_id", metavar="ID")
 @click.option("--comment", default="", help="A note for the audit log.")
-@_where
+@inbox_options
 def approve(approval_id: str, comment: str, **where: Any) -> None:
     """Let a waiting call run, once.
 
@@ -71,7 +71,7 @@ def approve(approval_id: str, comment: str, **where: Any) -> None:
 @approvals.command()
 @click.argument("approval_id", metavar="ID")
 @click.option("--comment", default="", help="Why. The agent is told, and the audit log keeps it.")
-@_where
+@inbox_options
 def deny(approval_id: str, comment: str, **where: Any) -> None:
     """Refuse a waiting call.
 
@@ -89,10 +89,10 @@ def _answer(approval_id: str, approves: bool, comment: str, where: dict[str, Any
     try:
         return asyncio.run(answer_in(inboxes, approval_id, approve=approves, comment=comment))
     except TollhouseError as error:
-        raise _shown_safely(error) from None
+        raise shown_safely(error) from None
 
 
-def _shown_safely(error: TollhouseError) -> TollhouseError:
+def shown_safely(error: TollhouseError) -> TollhouseError:
     return type(error)(printable(error))
 
 
@@ -128,6 +128,6 @@ def _json(value: object, *, indent: bool = False) -> str:
     return orjson.dumps(value, option=orjson.OPT_INDENT_2 if indent else 0).decode()
 
 
-def _ascii_json(value: object) -> str:
+def ascii_json(value: object) -> str:
     """Still the same JSON, but with nothing in it that a terminal would act on or hide."""
     return re.sub(r"[^ -~]+", lambda match: json.dumps(match[0])[1:-1], _json(value))

@@ -1,0 +1,63 @@
+"""`tollhouse labels`: see what principals have read, and give one a clean start."""
+
+from typing import Any
+
+import click
+
+from tollhouse.cli.approvals import ascii_json, inbox_options, shown_safely
+from tollhouse.cli.options import printable
+from tollhouse.errors import TollhouseError
+
+
+@click.group()
+def labels() -> None:
+    """List and clear the labels, such as private_data, that results have left on principals.
+
+    This looks where `tollhouse approvals` does. With `auth`, it needs the token of a member of `approvers`.
+
+    Example: tollhouse labels list
+    """
+
+
+@labels.command("list")
+@click.option("--json", "as_json", is_flag=True, help='Print {"labels": [...]}, as the admin API does.')
+@inbox_options
+def list_labels(as_json: bool, **where: Any) -> None:
+    """Show each principal's labels, and when they expire.
+
+    Example: tollhouse labels list -c tollhouse.yaml
+    """
+    import asyncio
+
+    from tollhouse.approvals.inboxes import ask_each, find_inboxes
+
+    found, failure = asyncio.run(ask_each(find_inboxes(**where), lambda inbox: inbox.labels()))
+    if found and not as_json:
+        for row in found:
+            click.echo(printable(f"{row['principal']}  {row['label']}  until {row['expires_at']}"))
+    elif found or not failure:
+        click.echo(ascii_json({"labels": found}) if as_json else "No principal has a label.")
+    if failure:
+        raise shown_safely(failure)
+
+
+@labels.command()
+@click.argument("principal")
+@inbox_options
+def clear(principal: str, **where: Any) -> None:
+    """Remove a principal's labels, once its agent has forgotten what it read. The audit log records it.
+
+    Example: tollhouse labels clear local-agent
+    """
+    import asyncio
+
+    from tollhouse.approvals.inboxes import ask_each, find_inboxes
+
+    cleared, failure = asyncio.run(
+        ask_each(find_inboxes(**where), lambda inbox: inbox.clear_labels(principal))
+    )
+    if cleared:
+        click.echo(printable(f"Cleared {', '.join(dict.fromkeys(cleared))} from {principal}."))
+    if failure or not cleared:
+        missing = TollhouseError(f"{principal} has no labels; `tollhouse labels list` shows who has")
+        raise shown_safely(failure or missing)
