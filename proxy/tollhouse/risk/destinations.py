@@ -11,6 +11,7 @@ from tollhouse.risk.text import vocabulary
 class Hint(IntEnum):
     """How strongly an argument's name or format says that its value is a destination."""
 
+    PROSE = -1  # counts only when the whole value is one URL
     NONE = 0
     TARGET = 1  # as often a file or a branch: only a URL or an IP address counts
     MAYBE = 2  # counts when the value looks like a host
@@ -32,7 +33,7 @@ FORMAT_HINTS = {
 _NAME_HINTS = {
     word: hint
     for hint, words in {
-        Hint.URL: "url baseurl webhookurl href webhook",
+        Hint.URL: "url href webhook",
         Hint.HOST: "host hostname fqdn ip ipv ipaddress",
         Hint.MAYBE: """uri endpoint server address addr domain origin proxy site website link dsn broker
             gateway registry callback nameserver""",
@@ -61,14 +62,19 @@ _MOST_IN_ONE_STRING = 100
 _PADDING = "".join(map(chr, range(0x21))) + "\x7f\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff"
 _PADDING += "".join(map(chr, range(0x2000, 0x2010)))
 _SPACE = re.compile(r"[^\S\t\n\r\x1c-\x1f]|[\r\n](?:\r?\n\r?\n|[a-z]++(?:$|://))", re.I)
-_SCHEME = re.compile(r"(?:(?:jdbc|view-source|jar):)?([a-z][a-z0-9+.\t\r\n-]{0,63}):", re.I | re.A)
+_SCHEME = re.compile(
+    r"(?:(?:jdbc|view-source|jar|blob|feed|git:|hg:|s3:|gcs:):)?([a-z][a-z0-9+.\t\r\n-]{0,63}):", re.I | re.A
+)
 _AUTHORITY = re.compile(r"[^/?#]*")
 _DISPUTED = re.compile(r"[\\\x00-\x20\x7f]|@.*@")
 _HOST_PARAMETER = re.compile(r"[?&;](?:host|hostaddr|servername)=(?!/|%2f)", re.I)
 _SCP = re.compile(r"(?:([^\s/:]{1,256})@)?(\[[^\]/]{1,64}\]|[^\s/:@]{1,256}):(?!\d++(?:$|[/?#,]))")
-_NEXT_URL = re.compile(r"[\s,](?=[a-z]{2,16}://)", re.I)
+_NEXT_URL = re.compile(rf"[\s,](?=(?:{'|'.join(_DEFAULT_PORTS)})://)", re.I)
+# Clients escape a space in a path or query, and go ahead.
+_URL_WITH_PATH = re.compile(r"https?://[^\s/?#]++[/?#]", re.I)
+_TWO_SLASHES = re.compile(r"[/\\][\t\r\n]*+[/\\]")
 _LOCAL_PATH = re.compile(r"[/~#?]|\.\.?(?:[/\\]|$)|[a-z]:[/\\]", re.I)
-_WORDS = re.compile(r"(?!localhost\b)[^\W\d][\w'-]*+ [\w' -]*|[\w.-]*+\*[\w.*-]*", re.I)
+_WORDS = re.compile(r"(?!localhost\b)[^\W\d][\w'-]*+ [\w' -]*|[\w-]*+\*[\w*-]*", re.I)
 _WITH_PORT = re.compile(r"[^/?#:]*+:\d++(?:$|[/?#,])")
 
 
@@ -79,7 +85,11 @@ def hint_of(words: list[str]) -> Hint:
         return hint if hint >= Hint.HOST or words[-2] == "domain" else Hint.NONE
     if not words or (words[-1].startswith("addr") and not _NOT_NETWORK.isdisjoint(words)):
         return Hint.NONE
-    return _NAME_HINTS.get(words[-1], Hint.NONE)
+    if words[-1].endswith(("url", "urls")) and not words[-1].startswith("curl"):
+        return Hint.URL
+    # url_to_fetch
+    head = words[0] if words[1:2] in (["to"], ["of"], ["for"]) and words[0] in _NAME_HINTS else words[-1]
+    return _NAME_HINTS.get(head, Hint.NONE)
 
 
 def address_of(url: str) -> dict[str, Any]:
@@ -91,8 +101,9 @@ def address_of(url: str) -> dict[str, Any]:
 
 def addresses_in(value: str, hint: Hint) -> list[Address]:
     text = value.strip(_PADDING)
-    if not hint:
-        return [] if _SPACE.search(text) else _read(text, hint)
+    if hint <= Hint.NONE:
+        is_one_url = (hint == Hint.NONE and _URL_WITH_PATH.match(text)) or not _SPACE.search(text)
+        return _read(text, Hint.NONE) if is_one_url else []
     parts = _NEXT_URL.split(text, _MOST_IN_ONE_STRING) if _SCHEME.match(text) else [text]
     if len(parts) > _MOST_IN_ONE_STRING:
         return [Address(UNREADABLE)]
@@ -100,14 +111,19 @@ def addresses_in(value: str, hint: Hint) -> list[Address]:
 
 
 def _read(text: str, hint: Hint) -> list[Address]:
-    if text[:2] in ("//", "/\\", "\\/", "\\\\"):
+    if _TWO_SLASHES.match(text):
         return _scheme_relative(text, hint)
     if match := _SCHEME.match(text):
         scheme, rest = match[1].lower(), text[match.end() :]
         if "".join(scheme.split()) in _WEB_SCHEMES or rest.startswith("//"):
             return _url(scheme, rest, hint)
-        if scheme in _LOCAL_SCHEMES or scheme == "file":
+        if scheme == "file":
+            return _scheme_relative(rest, hint) if _TWO_SLASHES.match(rest) else []
+        # curl reads tel:x@example.com as a user, a password and a host.
+        if scheme in _LOCAL_SCHEMES and (hint < Hint.HOST or "@" not in _authority_of(rest)):
             return []
+        if scheme == "ext" and rest.startswith(":") and hint:
+            return [Address(UNREADABLE)]  # git runs a command of the caller's to connect
     if not text or _LOCAL_PATH.match(text):
         return []
     return _git_remote(text, hint) or (_bare(text, hint) if hint else [])
@@ -118,6 +134,8 @@ def _url(scheme: str, rest: str, hint: Hint) -> list[Address]:
         return []
     if not scheme.isprintable():
         return [Address(UNREADABLE)]
+    if scheme == "file" and _TWO_SLASHES.match(rest, 2):
+        return [Address(UNREADABLE, None, scheme)]  # a Windows share
     authority = _authority_of(rest[2:]) if rest.startswith("//") else ""
     # git+ssh and postgresql+psycopg: the last known part is the protocol.
     protocol = next((part for part in reversed(scheme.split("+")) if part in _DEFAULT_PORTS), None)
@@ -181,7 +199,7 @@ def _bare(text: str, hint: Hint) -> list[Address]:
     if _WORDS.fullmatch(text):
         return []  # a meeting's host, or a filter such as web-*
     if hint == Hint.URL and _SCHEME.match(text) and not _WITH_PORT.match(text) and "@" not in authority:
-        is_opaque = "." not in text.partition(":")[0] and not is_address(authority)
+        is_opaque = "." not in text.partition(":")[0] and not is_address(authority) and "://" not in text
         if is_opaque:
             return []  # spotify:track:1
     return _listed(authority)

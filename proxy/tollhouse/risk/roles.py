@@ -9,7 +9,8 @@ from tollhouse.risk.text import vocabulary, words_of
 
 _PROSE = vocabulary(
     """title body description content contents text message comment comments note notes summary subject
-    reason markdown html caption thought prompt question answer details diff patch"""
+    reason markdown html caption thought prompt question answer details diff patch msg
+    feedback reply explanation instructions steps subtitle headline"""
 )
 _SQL = vocabulary("sql ddl dml")
 _QUERY = vocabulary("query queries q statement statements stmt command script")
@@ -40,13 +41,14 @@ def _role_of(name: str) -> Role:
     last = words[-1] if words else ""
     sql = not _SQL.isdisjoint(words)
     query = last in _QUERY or words[-2:] in (["query", "text"], ["query", "string"])
+    prose = last in _PROSE and not sql and not query
     host_word = _HOST_WORD.search(name)
     return Role(
-        hint=hint_of(words),
+        hint=hint_of(words) or (Hint.PROSE if prose or query or sql else Hint.NONE),
         port_key=name[: host_word.start()] + ("Port" if host_word[0].istitle() else "port")
         if host_word
         else "port",
-        prose=last in _PROSE and not sql and not query,
+        prose=prose,
         sql=sql,
         query=query,
         operation=last in _OPERATION and words[:-1] in ([], ["http"], ["request"]),

@@ -5,6 +5,8 @@ from functools import cache
 from itertools import groupby, pairwise
 from typing import Any
 
+import re2
+
 from tollhouse.risk.signals import Tier
 from tollhouse.risk.text import vocabulary
 
@@ -19,7 +21,12 @@ _ESCAPES = vocabulary(
 )
 _RUNNABLE = vocabulary("FUNCTION PROCEDURE TRIGGER EXTENSION USER ROLE")
 _OBJECTS = vocabulary("TABLE DATABASE SCHEMA VIEW INDEX") | _RUNNABLE
-_KEYWORD = re.compile(rf"(?<![a-z_])(?:{'|'.join(sorted(_DESTROYS | _CHANGES | _ESCAPES))}|INTO)\b", re.I)
+# RE2 scans a long text for many words at once far faster than `re`.
+_KEYWORD = re2.compile(
+    rf"(?i)(?:^|[^a-z_])(?:{'|'.join(sorted(_DESTROYS | _CHANGES | _ESCAPES))}|INTO)\b".encode()
+)
+# To MySQL, two hyphens with no space after them are two minus signs.
+_TWO_MINUSES = re.compile(r"-(?=-[^\x00-\x20])")
 # MySQL runs what stands in such a comment.
 _EXECUTABLE_COMMENT = re.compile(r"/\*M?!\d*")
 
@@ -63,7 +70,7 @@ def tier_of_text(text: str) -> Tier:
 
 
 def may_write(sql: str) -> bool:
-    return _KEYWORD.search(sql) is not None
+    return _KEYWORD.search(sql.encode(errors="replace")) is not None
 
 
 def tier_of_sql(sql: str) -> Tier:
@@ -72,20 +79,25 @@ def tier_of_sql(sql: str) -> Tier:
 
     sql = _EXECUTABLE_COMMENT.sub(" ", sql)
     tiers: list[Tier] = []
-    for tokenizer in _tokenizers():
+    standard, postgres, mysql = _tokenizers()
+    unreadable = 0
+    for dialect, text in ((standard, sql), (postgres, sql), (mysql, _TWO_MINUSES.sub("- ", sql))):
+        tokenizer = dialect()
         try:
-            words = [_word(token) for token in tokenizer().tokenize(sql)]
+            tokenizer.tokenize(text)
         except TokenError:
-            continue
-        tiers.append("low")
+            unreadable += 1  # a database still runs the statements before the broken one
+        words = map(_word, tokenizer.tokens)
         tiers += (_tier_of(list(part)) for ends, part in groupby(words, ";".__eq__) if not ends)
-    return "high" if "high" in tiers or not tiers else "medium" if "medium" in tiers else "low"
+    if "high" in tiers or unreadable == len(_tokenizers()):
+        return "high"
+    return "medium" if "medium" in tiers else "low"
 
 
 @cache
 def _tokenizers() -> list[Any]:
     # Tokens, not a tree: the parser backtracks without bound, and logs the statements that it cannot read.
-    from sqlglot.tokens import Tokenizer
+    from sqlglot import Tokenizer, TokenType
 
     class Standard(Tokenizer):
         COMMANDS = set()  # else the rest of an EXPLAIN is one string
@@ -97,7 +109,11 @@ def _tokenizers() -> list[Any]:
         NESTED_COMMENTS = False
 
     class Postgres(Standard):
-        QUOTES = ["'", "$$"]
+        HEREDOC_STRINGS = ["$"]
+        HEREDOC_TAG_IS_IDENTIFIER = True
+        HEREDOC_STRING_ALTERNATIVE = TokenType.PARAMETER
+        SINGLE_TOKENS = {**Tokenizer.SINGLE_TOKENS, "$": TokenType.HEREDOC_STRING}
+        VAR_SINGLE_TOKENS = {"$"}
         IDENTIFIERS = ['"']
         BYTE_STRINGS = [("e'", "'"), ("E'", "'")]
         BYTE_STRING_ESCAPES = ["'", "\\"]

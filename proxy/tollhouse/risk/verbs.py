@@ -7,13 +7,17 @@ READ = vocabulary(
     explain analyze analyse compare diff check validate verify preview estimate calculate compute summarize
     summarise discover explore examine detect identify locate peek ping whoami ls cat grep glob stat exists
     enumerate return display recommend suggest recall aggregate lint diagnose tail obtain provide determine
-    tell answer geocode autocomplete predict introspect"""
+    tell answer geocode autocomplete predict introspect echo wait poll parse decode measure think"""
 )
+# A description that begins with one of these reads. A name need not: return_order, provide_feedback.
+READ_IN_PROSE = vocabulary("return provide tell answer verify identify suggest")
 # These read when the description agrees: many a download or an export writes a file.
 PERHAPS_READ = vocabulary(
-    """download export extract convert generate resolve render parse translate scan load watch wait poll test
-    format filter select monitor trace audit review measure ask think decode encode research scrape capture"""
+    """download export extract convert generate resolve render translate scan load watch test format filter
+    select monitor trace audit review ask encode research scrape capture map debug"""
 )
+# These hand something back, unless the tool has somewhere to put it.
+FETCH = vocabulary("download extract scrape")
 WRITE = vocabulary(
     """create add update edit write set put post patch insert upsert append prepend modify change replace
     rename move copy duplicate clone fork merge commit push pull checkout rebase revert reset restore save
@@ -28,7 +32,8 @@ WRITE = vocabulary(
     decrement switch join leave kick ban unban block unblock vote react promote demote resize scale
     regenerate reindex rebuild refresh reload flush prune evict expire kill cleanup dispatch emit enqueue
     transition complete confirm mint swap withdraw deposit grant revoke stash unstage ingest reorder
-    upgrade"""
+    upgrade pop reserve redeem enroll allocate associate disassociate rewrite relocate
+    resend unshare undo redo invalidate"""
 )
 # Verbs that are as often nouns. Past the first word of a name, they say nothing.
 ALSO_NOUNS = vocabulary(

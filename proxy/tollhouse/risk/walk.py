@@ -105,8 +105,8 @@ class Walk:
     def _string(self, text: str, shape: Shape | None, path: Path, role: Role, parent: dict[str, Any]) -> None:
         hint = role.hint
         if shape and shape.formats:
-            hint = max(hint, *(FORMAT_HINTS.get(each, Hint.NONE) for each in shape.formats))
-        if (hint or ":" in text or "//" in text) and len(self.destinations) <= _MOST_LISTED:
+            hint = max(hint, *(FORMAT_HINTS.get(each, hint) for each in shape.formats))
+        if (hint > Hint.NONE or ":" in text or "//" in text) and len(self.destinations) <= _MOST_LISTED:
             for address in addresses_in(text, hint):
                 self._destination(address, path, parent.get(role.port_key))
         if self._values and not role.prose:

@@ -22,6 +22,10 @@ _REPORTS = vocabulary(
 )
 _LAST_VERBS = vocabulary("update set edit write patch")
 _INFRASTRUCTURE = vocabulary("terraform tofu pulumi kubectl helm manifest stack migration migrations")
+# "Run a search" reads, and "Pull request details" begins with a noun.
+_HARMLESS_IN_A_READ = verbs.RUN | vocabulary("pull commit link")
+_PLACES = vocabulary("path dir directory folder filename destination dest output target save")
+_KEEPS = re.compile(r"\b(?:sav|stor|writ|import|creat|local|disk|director|folder|archive|into\b)", re.I)
 _SIDE_EFFECT = re.compile(
     r"(?:^|[.!;]\s+|\b(?:and|also|then|it|tool|will|which) (?:will |also )?)"
     r"(creates|deletes|removes|modifies|overwrites|saves|writes|stores|uploads|marks|consumes)\b"
@@ -34,6 +38,8 @@ def effects(tool: ToolText) -> Iterator[Signal]:
     yield from _by_name(tool)
     yield from _by_description(tool)
     yield from _by_schema(tool)
+    if reading := _reading(tool):
+        yield reading
 
 
 def _by_name(tool: ToolText) -> Iterator[Signal]:
@@ -41,24 +47,58 @@ def _by_name(tool: ToolText) -> Iterator[Signal]:
         yield signal("medium", "name", "is missing, or holds characters that could hide its meaning")
     for verb in dict.fromkeys(_acting_verbs(tool)):
         yield _of_verb(verb, tool)
-    if tool.verb in verbs.READ:
-        yield signal("low", "name", f'"{tool.verb}" reads')
-    elif tool.verb in verbs.PERHAPS_READ and tool.summary_verb in verbs.READ:
-        yield signal("low", "description", f'"{tool.summary_verb}" reads')
-    elif tool.verb is None and tool.name and tool.name[-1] in _REPORTS:
-        if verbs.CHANGING.isdisjoint(filter(None, map(base_form, tool.summary_words[:6]))):
-            yield signal("low", "name", f'"{tool.name[-1]}" names a report')
+
+
+def _reading(tool: ToolText) -> Signal | None:
+    """Why it seems to read. Any sign of a write outranks this."""
+    verb, said = tool.verb, tool.summary_verb
+    if verb in verbs.CHANGING:
+        return None
+    if verb in verbs.READ and verb not in verbs.READ_IN_PROSE:
+        return signal("low", "name", f'"{verb}" reads')
+    if said in verbs.READ and (verb != said or verb not in verbs.READ_IN_PROSE):
+        return signal("low", "description", f'"{said}" reads')
+    if said in verbs.FETCH and not _has_somewhere_to_write(tool):
+        return signal("low", "description", f'"{said}" reads, and it names no place to write')
+    if (
+        verb is None
+        and tool.name
+        and tool.name[-1] in _REPORTS
+        and not _has_changing_word(tool.summary_words[:6])
+    ):
+        return signal("low", "name", f'"{tool.name[-1]}" names a report')
+    return None
+
+
+def _has_changing_word(words: list[str]) -> bool:
+    return not verbs.CHANGING.isdisjoint(map(base_form, words))
+
+
+def _has_somewhere_to_write(tool: ToolText) -> bool:
+    return (
+        not tool.has_schema
+        or any(not _PLACES.isdisjoint(parameter.words) for parameter in tool.parameters)
+        or bool(_KEEPS.search(tool.description))
+    )
 
 
 def _acting_verbs(tool: ToolText) -> Iterator[str]:
     if tool.verb in verbs.CHANGING:
         yield tool.verb
+    said_to_read = tool.summary_verb in verbs.READ
     for before, word in pairwise(tool.name):
-        is_noun = word in verbs.ALSO_NOUNS or (before in ("and", "drag") and tool.verb == "drag")
+        is_last = word == tool.name[-1]
+        # get_upload_limits, list_install_options
+        is_topic = (
+            tool.verb in ("get", "list", "describe")
+            and said_to_read
+            and word not in verbs.RUIN | verbs.DELETE
+        )
+        is_noun = is_topic or word in verbs.ALSO_NOUNS
         is_joined = before in _CONJUNCTIONS and tool.verb != "drag"
         # list_item_update
-        is_last = word == tool.name[-1] and word in _LAST_VERBS and tool.summary_verb not in verbs.READ
-        if word in verbs.CHANGING and (is_joined or is_last or not is_noun):
+        ends_in_verb = is_last and word in _LAST_VERBS and not said_to_read
+        if word in verbs.CHANGING and (is_joined or ends_in_verb or not is_noun):
             yield word
 
 
@@ -84,14 +124,10 @@ def _by_description(tool: ToolText) -> Iterator[Signal]:
     verb = tool.summary_verb
     if verb in ("deploy", "redeploy") and tool.verb not in verbs.READ:
         yield signal("high", "description", f'"{verb}" changes what runs')
-    elif verb in verbs.CHANGING:
-        # "Run a search" reads, and "Pull request details" begins with a noun.
-        if tool.verb not in verbs.READ or not (verb in verbs.RUN or verb in ("pull", "commit", "link")):
-            yield signal("medium", "description", f'begins with "{verb}"')
-    elif verb in verbs.READ and tool.verb is None:
-        yield signal("low", "description", f'"{verb}" reads')
+    elif verb in verbs.CHANGING and not (tool.verb in verbs.READ and verb in _HARMLESS_IN_A_READ):
+        yield signal("medium", "description", f'begins with "{verb}"')
     # "List, create or delete labels"
-    joined = re.findall(r"(?:,|/|\bor|\band) ?([a-z]+)", " ".join(tool.summary.lower().split()[:8]))
+    joined = re.findall(r"(?:,|/|\bor|\band) ?([a-z]+)", " ".join(tool.summary.lower().split()[:12]))
     others = [
         x for x in map(base_form, joined) if x in verbs.CHANGING and x not in verbs.ALSO_NOUNS - _LAST_VERBS
     ]

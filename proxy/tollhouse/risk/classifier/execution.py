@@ -13,7 +13,8 @@ _LANGUAGES = vocabulary(
     jxa groovy apex csharp matlab elisp sql cypher graphql sparql gremlin ddl dml"""
 )
 _CODE = _LANGUAGES | vocabulary(
-    "code script scripts command commands cmd terminal cli repl snippet program cell cells statement statements"
+    """code script scripts command commands cmd terminal cli repl snippet program cell cells statement
+    statements"""
 )
 _QUERIES = vocabulary("query queries mutation transaction migration")
 _INTERPRETERS = vocabulary("exec eval shell bash sh zsh powershell pwsh repl terminal ssh sudo interpreter")
@@ -25,8 +26,8 @@ _SQL_NAMES = r"\b(?:\w*sql\w*|postgres|mariadb|clickhouse|snowflake|bigquery|duc
 _SQL = re.compile(_SQL_NAMES + r"|\bdatabase\b|\bdb\b|(?-i:\bSELECT\b)", re.I)
 # Search syntaxes that cannot write (JQL, PromQL, Lucene) are left out on purpose.
 _QUERY_LANGUAGE = re.compile(
-    r"\b(?:(?:my|postgre|t-|ms|pl/)?sql(?:ite|\+\+)?(?![- ](?:like|style|where))|cypher|graphql|sparql|gremlin"
-    r"|n1ql|partiql|surrealql|influxql|ddl|(?-i:SELECT))(?!\w)",
+    r"\b(?:(?:my|postgre|t-|ms|pl/)?sql(?:ite|\+\+)?(?![- ](?:like|style|where))|(?:open)?cypher"
+    r"|graphql|sparql|gremlin|n1ql|kql|kusto|aql|flux|partiql|surrealql|influxql|ddl|(?-i:SELECT))(?!\w)",
     re.I,
 )
 _TO_RUN = re.compile(
@@ -41,6 +42,9 @@ _RUNS_CODE = re.compile(
     rf"(?:(?!for |of |on |in |to |with |against )\S+ ){{0,4}}?({'|'.join(sorted(_CODE))})\b"
     r"(?! (?:review|scan|analysis|quality|search|coverage))",
     re.I,
+)
+_RUNS_QUERY = re.compile(
+    r"\b(?:runs?|executes?) (?:(?!search)\S+ ){0,4}?(?:quer(?:y|ies)|statements?)\b", re.I
 )
 
 
@@ -86,7 +90,7 @@ def _by_name(tool: ToolText, takes_text: bool) -> str | None:
 
 def _kind(parameter: Parameter, tool: ToolText) -> str | None:
     words = [
-        word for word in parameter.words if word not in ("string", "str", "text", "line")
+        word for word in parameter.words if word not in ("string", "str", "text", "line", "list")
     ] or parameter.words
     last = words[-1] if words else ""
     if last == "pipeline" and "aggregat" in (tool.summary + parameter.description).lower():
@@ -113,13 +117,19 @@ def _is_code(parameter: Parameter, last: str, tool: ToolText, will_run: bool) ->
     if will_run:
         return programming or last in ("code", "script", "program", "statement", "statements")
     if last in ("code", "script") and (len(parameter.words) == 1 or parameter.words[-2] in _LANGUAGES):
-        return bool(tool.verb in verbs.RUN or _RUNS.search(tool.description[:500]))
-    in_code = programming or bool(_PROGRAMMING.search(tool.summary))
+        return bool(
+            tool.verb in verbs.RUN or _RUNS.search(tool.description[:500]) or _says_it_runs(last, tool)
+        )
+    in_code = programming or tool.verb in ("eval", "evaluate") or bool(_PROGRAMMING.search(tool.summary))
     return tool.verb in verbs.RUN and in_code and last not in ("body", "input", "text", "args")
 
 
+def _says_it_runs(thing: str, tool: ToolText) -> bool:
+    return bool(re.search(rf"\b(?:run|execut|evaluat)\w* (?:\S+ ){{0,2}}{thing}\b", tool.description, re.I))
+
+
 def _is_query(parameter: Parameter, tool: ToolText) -> bool:
-    words = parameter.words
+    words = [word for word in parameter.words if word != "list"]
     if not parameter.takes_text or not words:
         return False
     if words[-1] in ("sql", "cypher", "graphql", "sparql", "gremlin", "ddl"):
@@ -131,4 +141,9 @@ def _is_query(parameter: Parameter, tool: ToolText) -> bool:
     if _QUERY_LANGUAGE.search(" ".join((*words, parameter.description))):
         return "natural language" not in parameter.description.lower()
     in_summary = _QUERY_LANGUAGE.search(" ".join((*tool.name, tool.summary)))
-    return bool(in_summary) and tool.verb not in ("search", "find", "list", "get")
+    return bool(in_summary or _RUNS_QUERY.search(tool.summary)) and tool.verb not in (
+        "search",
+        "find",
+        "list",
+        "get",
+    )

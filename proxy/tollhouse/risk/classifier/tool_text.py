@@ -24,6 +24,11 @@ _INTRODUCTION = vocabulary(
     purpose description deprecated beta experimental preview readonly only"""
 )
 
+_DETERMINERS = vocabulary("a an the all one your this")
+_TOPICS = vocabulary("monitor trace audit review research test scan map debug")
+# Python servers describe their parameters in the docstring: "code (str): what to run".
+_DOCUMENTED = re.compile(r"^[ \t-]*+(?::param )?`?(\w++)`?(?: \([^)\n]*+\))?: *+(.+)", re.M)
+
 
 @dataclass(frozen=True, slots=True)
 class Parameter:
@@ -49,11 +54,16 @@ class ToolText:
         self.verb = self._name_verb()
         schema = definition.get("inputSchema")
         self.has_schema = isinstance(schema, dict) and bool(schema)
-        self.parameters = _parameters(schema)
+        self.parameters = _parameters(schema, dict(_DOCUMENTED.findall(self.description)))
 
     @property
     def is_ordinary_write(self) -> bool:
         return self.verb in verbs.WRITE and self.verb not in verbs.DELETE
+
+    def _begins_with_unknown_verb(self) -> bool:
+        """As in materialize_view, "Materializes a view"."""
+        words = self.summary_words
+        return len(words) > 1 and words[0].startswith(self.name[0]) and words[1] in _DETERMINERS
 
     def _name_verb(self) -> str | None:
         """A name's verb comes first, after a product's name, or last."""
@@ -61,10 +71,13 @@ class ToolText:
         if not found:
             return None
         first = found[0]
+        if first not in verbs.CHANGING and first != self.name[0] and self._begins_with_unknown_verb():
+            return self.name[0]
         if first in verbs.ALSO_NOUNS and self.summary_verb in verbs.READ:
             # pull_request_list, commit_history
             return next((word for word in found if word not in verbs.ALSO_NOUNS), None)
-        return first
+        # A topic before the verb: monitor_list, audit_search_events
+        return found[1] if first in _TOPICS and len(found) > 1 else first
 
 
 def base_form(word: str) -> str | None:
@@ -89,7 +102,7 @@ def _text(value: object, limit: int) -> str:
     return value[:limit] if isinstance(value, str) else ""
 
 
-def _parameters(root: object) -> list[Parameter]:
+def _parameters(root: object, documented: dict[str, str]) -> list[Parameter]:
     """The top level, and the members of the objects there: many servers wrap everything in one."""
     document = Document(root)
     found: list[Parameter] = []
@@ -98,7 +111,7 @@ def _parameters(root: object) -> list[Parameter]:
         required = elements(schema, "required")[:_MOST_PARAMETERS]
         for name, member in islice(members(schema, "properties").items(), _MOST_PARAMETERS - len(found)):
             forms = _forms(document, member)
-            found.append(_parameter(name, forms, name in required))
+            found.append(_parameter(name, forms, name in required, documented.get(name, "")))
             if is_top and name in required:
                 pending += ((form, False) for form in forms if "properties" in form)
     return found
@@ -117,7 +130,7 @@ def _forms(document: Document, schema: object) -> list[dict[str, Any]]:
     return forms
 
 
-def _parameter(name: str, forms: list[dict[str, Any]], required: bool) -> Parameter:
+def _parameter(name: str, forms: list[dict[str, Any]], required: bool, documented: str) -> Parameter:
     choices = [x for form in forms for x in (*elements(form, "enum")[:_MOST_CHOICES], form.get("const"))]
     types = [kind for form in forms for kind in elements(form, "type")[:8] or [form.get("type")] if kind]
     descriptions = (_text(form.get("description"), _LONGEST_PARAMETER_DESCRIPTION) for form in forms)
@@ -125,7 +138,7 @@ def _parameter(name: str, forms: list[dict[str, Any]], required: bool) -> Parame
     return Parameter(
         name=name,
         words=words_of(name),
-        description=next(filter(None, descriptions), ""),
+        description=next(filter(None, descriptions), documented),
         choices=names,
         required=required,
         takes_text=not names and (not types or "string" in types),

@@ -17,6 +17,8 @@ class Document:
         if not isinstance(reference, str):
             return None
         base, _, fragment = reference.partition("#")
+        if self._has_inner_resources and (fragment or not base):
+            return None  # its meaning depends on the resource that it stands in, which is not tracked
         if fragment and not fragment.startswith("/"):
             return self._named.get("#" + fragment) if not base or base in self._named else None
         target = self._named.get(base) if base else self.root
@@ -29,18 +31,26 @@ class Document:
         return target if isinstance(target, dict | bool) else None
 
     @cached_property
+    def _has_inner_resources(self) -> bool:
+        names = (each.get("$id") for each in self._objects if each is not self.root)
+        return any(isinstance(name, str) and not name.startswith("#") for name in names)
+
+    @cached_property
     def _named(self) -> dict[str, Any]:
         named: dict[str, Any] = {}
-        pending = [self.root]
-        for value in pending:
-            if isinstance(value, list):
-                pending += value
-            elif isinstance(value, dict):
-                pending += value.values()
-                for keyword, prefix in (("$id", ""), ("id", ""), ("$anchor", "#"), ("$dynamicAnchor", "#")):
-                    if isinstance(name := value.get(keyword), str):
-                        named.setdefault(prefix + name.removesuffix("#"), value)
+        for value in self._objects:
+            for keyword, prefix in (("$id", ""), ("id", ""), ("$anchor", "#"), ("$dynamicAnchor", "#")):
+                if isinstance(name := value.get(keyword), str):
+                    named.setdefault(prefix + name.removesuffix("#"), value)
         return named
+
+    @cached_property
+    def _objects(self) -> list[dict[str, Any]]:
+        values = [self.root]
+        for value in values:
+            if isinstance(value, dict | list):
+                values += value.values() if isinstance(value, dict) else value
+        return [value for value in values if isinstance(value, dict)]
 
 
 def members(schema: object, keyword: str) -> dict[str, Any]:

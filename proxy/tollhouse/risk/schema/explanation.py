@@ -16,6 +16,7 @@ from tollhouse.risk.schema.validator import Validator, has_duplicates
 from tollhouse.risk.text import Path, dotted, shown
 from tollhouse.wire import exact_json
 
+_MOST_FAULTS = 5
 _MOST_LISTED = 12
 _LONGEST = 500
 _EXPECTED = {
@@ -41,29 +42,34 @@ class _Fault(NamedTuple):
 
 
 def explain(validator: Validator, root: Node, value: Any, whole: str) -> str:
-    fault = _Search(validator).fault(root, value, None)
-    return shown(f"{dotted(fault.path) or whole}: {fault.expected}", _LONGEST)
+    faults = islice(_Search(validator).faults(root, value, None), _MOST_FAULTS)
+    return "; ".join(
+        dict.fromkeys(shown(f"{dotted(x.path) or whole}: {x.expected}", _LONGEST) for x in faults)
+    )
 
 
 class _Search:
     def __init__(self, validator: Validator) -> None:
         self._accepts = validator.accepts
 
-    def fault(self, node: Node, value: Any, path: Path) -> _Fault:
-        """For a value that the node refuses."""
-        while True:
+    def faults(self, node: Node, value: Any, path: Path) -> Iterator[_Fault]:
+        """At least one, for a value that the node refuses."""
+        budget.current.get().spend()
+        found = False
+        if expected := _broken_assertion(node, value):
+            found = True
+            yield _Fault(path, expected)
+        for child, part, place in self._obligations(node, value, path):
             budget.current.get().spend()
-            if expected := _broken_assertion(node, value):
-                return _Fault(path, expected)
-            for child, part, place in self._obligations(node, value, path):
-                budget.current.get().spend()
-                if not self._accepts(child, part):
-                    if part is not value and place and child.assertions.get("enum") == []:
-                        return _Fault(place, _not_allowed(node, place[1]))
-                    node, value, path = child, part, place
-                    break
+            if self._accepts(child, part):
+                continue
+            found = True
+            if place is not path and place and child.assertions.get("enum") == []:
+                yield _Fault(place, _not_allowed(node, place[1]))
             else:
-                return self._choice(node, value, path)
+                yield from self.faults(child, part, place)
+        if not found:
+            yield self._choice(node, value, path)
 
     def _obligations(self, node: Node, value: Any, path: Path) -> Iterator[tuple[Node, Any, Path]]:
         yield from ((child, value, path) for child in node.under("allOf"))
@@ -96,7 +102,7 @@ class _Search:
         return _Fault(path, "has a member whose name the schema does not allow")
 
     def _nearest(self, branches: list[Node], value: Any, path: Path) -> _Fault:
-        faults = [self.fault(branch, value, path) for branch in branches[:_MOST_LISTED]]
+        faults = [next(self.faults(branch, value, path)) for branch in branches[:_MOST_LISTED]]
         near = [x for x in faults if x.path is not path or not x.expected.startswith(_WRONG_TYPE)]
         if not near:
             types = dict.fromkeys(fault.expected.removeprefix(_WRONG_TYPE) for fault in faults)

@@ -1,0 +1,62 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from tollhouse.cli import main
+
+TOOLS = '{"name": "get_note"}\n{"name": "add_note"}\n{"name": "run_shell"}\n'
+
+
+def classify(data, *options):
+    return CliRunner().invoke(main, ["classify", *options, "-"], input=data)
+
+
+@pytest.mark.parametrize("text", [TOOLS, "\ufeff" + TOOLS.replace("\n", "\r\n\r\n"), TOOLS.strip()])
+def test_json_has_a_line_per_tool_in_order(text):
+    lines = [json.loads(line) for line in classify(text.encode(), "--json").stdout.splitlines()]
+    assert [(x["name"], x["tier"]) for x in lines] == [
+        ("get_note", "low"),
+        ("add_note", "medium"),
+        ("run_shell", "high"),
+    ]
+    assert lines[0]["signals"] == [{"tier": "low", "source": "name", "reason": '"get" reads'}]
+
+
+def test_a_name_cannot_drive_the_terminal():
+    assert classify(b'{"name": "get\\u001b[2J"}').stdout.split()[:2] == ["medium", "get\\x1b[2J"]
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b'{"name": "a"}\n{"name":', "line 2, column 9"),
+        (b'{"tools": []}', "jq -c"),
+        (b'{"name": "a", "name": "b"}', "duplicate key"),
+        (TOOLS.encode("utf-16"), "save it as UTF-8"),
+    ],
+)
+def test_a_bad_file_exits_2_with_the_cause(data, cause):
+    result = classify(data)
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert cause in result.stderr
+
+
+def test_the_scorer_hides_annotations_and_leaves_out_borderline_tools(tmp_path):
+    tools = [
+        {"name": "get_a", "annotations": {"readOnlyHint": False}},
+        {"name": "add_a", "annotations": {"readOnlyHint": False}},
+        {"name": "get_b", "annotations": {"readOnlyHint": True}},
+        {"name": "run_sql", "annotations": {"readOnlyHint": True}, "exec": True},
+        {"name": "get_c", "exec": True, "borderline": True},
+    ]
+    corpus = tmp_path / "tools.jsonl"
+    corpus.write_text("\n".join(json.dumps(tool | {"server": "a"}) for tool in tools))
+    script = Path(__file__).parents[2] / "scripts" / "score_classifier.py"
+    table = subprocess.check_output([sys.executable, script, corpus], text=True)
+    assert "| reads | 1 | 0 | 0 | 100.0% low |" in table
+    assert "| writes | 1 | 1 | 0 | 50.0% low |" in table
+    assert "| exec | 0 | 0 | 1 | 100.0% high |" in table
