@@ -60,7 +60,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path, help="a JSON Lines file")
     parser.add_argument("--only", choices=("tuning", "held-out"), help="score one half")
-    parser.add_argument("--misses", action="store_true", help="list the tools that count against a score")
+    parser.add_argument("--misses", action="store_true", help="list the misses of the tuning half")
     options = parser.parse_args()
     try:
         tools = definitions_in(options.corpus.read_bytes(), str(options.corpus))
@@ -69,7 +69,8 @@ def main() -> None:
     if not all(isinstance(tool.get("server"), str) for tool in tools):
         parser.error(f'{options.corpus}: every tool needs a "server"')
     for half in [options.only] if options.only else ["tuning", "held-out"]:
-        report(half, [tool for tool in tools if half_of(tool["server"]) == half], options.misses)
+        show_misses = options.misses and half == "tuning"
+        report(half, [tool for tool in tools if half_of(tool["server"]) == half], show_misses)
 
 
 if __name__ == "__main__":

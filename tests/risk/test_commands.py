@@ -34,6 +34,7 @@ def test_a_name_cannot_drive_the_terminal():
     ("data", "cause"),
     [
         (b'{"name": "a"}\n{"name":', "line 2, column 9"),
+        (b"\n", "holds no tools"),
         (b'{"tools": []}', "jq -c"),
         (b'{"name": "a", "name": "b"}', "duplicate key"),
         (TOOLS.encode("utf-16"), "save it as UTF-8"),

@@ -1,7 +1,5 @@
 """`tollhouse classify`."""
 
-from typing import BinaryIO
-
 import click
 
 from tollhouse.cli.options import printable
@@ -9,8 +7,8 @@ from tollhouse.cli.options import printable
 
 @click.command()
 @click.option("--json", "as_json", is_flag=True, help="A line per tool, in order: name, tier, signals.")
-@click.argument("tools", type=click.File("rb"), metavar="TOOLS.jsonl")
-def classify(tools: BinaryIO, as_json: bool) -> None:
+@click.argument("tools", type=click.Path(exists=True, dir_okay=False, allow_dash=True), metavar="TOOLS.jsonl")
+def classify(tools: str, as_json: bool) -> None:
     """Show each tool's risk tier, and why.
 
     TOOLS.jsonl holds one MCP tool definition a line; - reads standard input.
@@ -22,7 +20,9 @@ def classify(tools: BinaryIO, as_json: bool) -> None:
     from tollhouse.risk import ToolProfile
     from tollhouse.risk.tools_file import definitions_in
 
-    for definition in definitions_in(tools.read(), printable(tools.name)):
+    with click.open_file(tools, "rb") as file:
+        definitions = definitions_in(file.read(), "standard input" if tools == "-" else printable(tools))
+    for definition in definitions:
         name, profile = definition["name"], ToolProfile(definition)
         if as_json:
             click.echo(json.dumps({"name": name, "tier": profile.tier, "signals": profile.signals}))

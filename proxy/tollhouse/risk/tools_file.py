@@ -12,6 +12,8 @@ def definitions_in(data: bytes, file_name: str) -> list[dict[str, Any]]:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise UsageError(f"{file_name}: is not UTF-8; save it as UTF-8") from None
+    if not text.strip():
+        raise UsageError(f"{file_name}: holds no tools")
     # Not splitlines: it also splits at characters that a JSON string may hold.
     lines = enumerate(text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), 1)
     return [_definition(line, f"{file_name}, line {number}") for number, line in lines if line.strip()]

@@ -49,3 +49,8 @@ DEPLOY = vocabulary("deploy redeploy undeploy rollout rollback provision deprovi
 RUN = vocabulary("run execute exec eval evaluate invoke call spawn launch interpret")
 ALL = READ | PERHAPS_READ | WRITE | DELETE | RUIN | DEPLOY | RUN
 CHANGING = ALL - READ - PERHAPS_READ
+# A name that has no verb and ends in one of these reads.
+REPORTS = vocabulary(
+    """status info information details stats statistics history log logs metrics summary overview health
+    version help docs documentation usage metadata tree blame screenshot"""
+)

@@ -16,10 +16,6 @@ _LARGE_THINGS = vocabulary(
     repository repo project namespace account user users organization org workspace instance server volume
     stack environment deployment zone domain vm service app application pod node disk backup"""
 )
-_REPORTS = vocabulary(
-    """status info information details stats statistics history log logs metrics summary overview health
-    version help docs documentation usage metadata tree blame"""
-)
 _LAST_VERBS = vocabulary("update set edit write patch")
 _INFRASTRUCTURE = vocabulary("terraform tofu pulumi kubectl helm manifest stack migration migrations")
 # "Run a search" reads, and "Pull request details" begins with a noun.
@@ -58,16 +54,25 @@ def _reading(tool: ToolText) -> Signal | None:
         return signal("low", "name", f'"{verb}" reads')
     if said in verbs.READ and (verb != said or verb not in verbs.READ_IN_PROSE):
         return signal("low", "description", f'"{said}" reads')
-    if said in verbs.FETCH and not _has_somewhere_to_write(tool):
+    if (said in verbs.FETCH or _only_hands_back(tool)) and not _has_somewhere_to_write(tool):
         return signal("low", "description", f'"{said}" reads, and it names no place to write')
     if (
         verb is None
         and tool.name
-        and tool.name[-1] in _REPORTS
+        and tool.name[-1] in verbs.REPORTS
         and not _has_changing_word(tool.summary_words[:6])
     ):
         return signal("low", "name", f'"{tool.name[-1]}" names a report')
     return None
+
+
+def _only_hands_back(tool: ToolText) -> bool:
+    """As in "Renders a chart and returns it"."""
+    return (
+        tool.summary_verb in verbs.PERHAPS_READ - {"generate", "export"}
+        and any(a in ("and", "to") and base_form(b) in verbs.READ for a, b in pairwise(tool.summary_words))
+        and not _has_changing_word(tool.summary_words)
+    )
 
 
 def _has_changing_word(words: list[str]) -> bool:

@@ -74,8 +74,9 @@ class ToolText:
         if first not in verbs.CHANGING and first != self.name[0] and self._begins_with_unknown_verb():
             return self.name[0]
         if first in verbs.ALSO_NOUNS and self.summary_verb in verbs.READ:
-            # pull_request_list, commit_history
-            return next((word for word in found if word not in verbs.ALSO_NOUNS), None)
+            # pull_request_list and commit_history read. update_user writes, whatever it "returns".
+            alone = None if self.name[-1] in verbs.REPORTS or first != self.name[0] else first
+            return next((word for word in found if word not in verbs.ALSO_NOUNS), alone)
         # A topic before the verb: monitor_list, audit_search_events
         return found[1] if first in _TOPICS and len(found) > 1 else first
 
