@@ -5,8 +5,9 @@ import json
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 
+from tests.store.databases import config_of
 from tollhouse.approvals import ApprovalRequest, Approvals
-from tollhouse.config.models import ApprovalsConfig, Config
+from tollhouse.config.models import ApprovalsConfig
 from tollhouse.errors import Unavailable
 from tollhouse.principal import Principal
 from tollhouse.store import open_store
@@ -55,10 +56,10 @@ class Log:
 
 
 @asynccontextmanager
-async def running(state_dir, *, hold=0, expire=900):
-    store = await open_store(Config(state_dir=state_dir))
+async def running(place, *, hold=0, expire=900, **settings):
+    store = await open_store(config_of(place))
     log = Log()
-    config = ApprovalsConfig(hold_seconds=hold, expire_seconds=expire)
+    config = ApprovalsConfig(hold_seconds=hold, expire_seconds=expire, **settings)
     approvals = Approvals(store, config, log.record, lambda data: data.replace(SECRET.encode(), b"[secret]"))
     await approvals.start()
     try:

@@ -18,9 +18,12 @@ def files_holding(text, folder):
     return subprocess.run(["grep", "-rl", text, folder], capture_output=True, text=True).stdout.split()
 
 
-async def test_the_listing_says_what_will_run_and_why(tmp_path):
-    arguments = {"z": Decimal("12345678901234567890123"), "a": [Decimal("0.1000000000000000055511"), 1.5]}
-    async with running(tmp_path) as (approvals, _):
+async def test_the_listing_says_what_will_run_and_why(place):
+    arguments = {
+        "z": Decimal("12345678901234567890123"),
+        "a\0?%s": [Decimal("0.1000000000000000055511"), 1.5],
+    }
+    async with running(place) as (approvals, _):
         verdict = await approvals.obtain(request(arguments=arguments))
         [ticket] = exact_json.loads(exact_json.dumps(await approvals.pending(ANN)))
     assert ticket.pop("created_at") < ticket.pop("expires_at")
@@ -43,8 +46,8 @@ async def test_the_listing_says_what_will_run_and_why(tmp_path):
 
 @pytest.mark.parametrize("approve", [True, False])
 @pytest.mark.parametrize("outsider", [AGENT, DBA])
-async def test_outsiders_neither_see_nor_answer(tmp_path, outsider, approve):
-    async with running(tmp_path) as (approvals, _):
+async def test_outsiders_neither_see_nor_answer(place, outsider, approve):
+    async with running(place) as (approvals, _):
         ticket = await approvals.obtain(request())
         assert await listed(approvals, outsider) == []
         with pytest.raises(NotAllowed):
@@ -53,17 +56,17 @@ async def test_outsiders_neither_see_nor_answer(tmp_path, outsider, approve):
 
 
 @pytest.mark.parametrize("person", [ANN, LOCAL_ADMIN])
-async def test_an_approver_may_withdraw_their_own_call_but_not_approve_it(tmp_path, person):
-    async with running(tmp_path) as (approvals, _):
+async def test_an_approver_may_withdraw_their_own_call_but_not_approve_it(place, person):
+    async with running(place) as (approvals, _):
         ticket = await approvals.obtain(request(principal=person))
         with pytest.raises(NotAllowed, match="own call"):
             await approvals.answer(ticket.approval_id, person, approve=True)
         assert (await approvals.answer(ticket.approval_id, person, approve=False))["state"] == "denied"
 
 
-async def test_every_group_must_bring_its_count_of_different_people(tmp_path):
+async def test_every_group_must_bring_its_count_of_different_people(place):
     call = request(required=[("approvers", 2), ("dba", 1), ("approvers", 1)])
-    async with running(tmp_path) as (approvals, _):
+    async with running(place) as (approvals, _):
         approval_id = (await approvals.obtain(call)).approval_id
         await approvals.answer(approval_id, ANN, approve=True)
         with pytest.raises(NotPending, match="someone else"):
@@ -82,16 +85,16 @@ async def test_every_group_must_bring_its_count_of_different_people(tmp_path):
         (LOCAL_ADMIN, [("approvers", 3), ("dba", 2)]),
     ],
 )
-async def test_one_person_may_be_enough(tmp_path, person, required):
-    async with running(tmp_path) as (approvals, _):
+async def test_one_person_may_be_enough(place, person, required):
+    async with running(place) as (approvals, _):
         ticket = await approvals.obtain(request(required=required))
         await approvals.answer(ticket.approval_id, person, approve=True)
         assert (await approvals.obtain(request(required=required))).status == "approved"
 
 
-async def test_one_denial_settles_it_even_from_an_earlier_approver(tmp_path):
+async def test_one_denial_settles_it_even_from_an_earlier_approver(place):
     call = request(required=[("approvers", 2)])
-    async with running(tmp_path) as (approvals, _):
+    async with running(place) as (approvals, _):
         approval_id = (await approvals.obtain(call)).approval_id
         await approvals.answer(approval_id, ANN, approve=True, comment="yes")
         await approvals.answer(approval_id, ANN, approve=False, comment="on second thoughts")
@@ -100,11 +103,12 @@ async def test_one_denial_settles_it_even_from_an_earlier_approver(tmp_path):
         assert (await approvals.obtain(call)).comment == "on second thoughts"
 
 
-async def test_bad_answers_name_their_cause(tmp_path):
-    async with running(tmp_path, expire=0.01) as (approvals, log):
+async def test_bad_answers_name_their_cause(place):
+    async with running(place, expire=0.01) as (approvals, log):
         approval_id = (await approvals.obtain(request())).approval_id
-        with pytest.raises(UnknownApproval):
-            await approvals.answer("apr_other", ANN, approve=True)
+        for unknown in ("apr_other", "\0", "' OR ''='", "%s?"):
+            with pytest.raises(UnknownApproval):
+                await approvals.answer(unknown, ANN, approve=True)
         with pytest.raises(BadAnswer, match="2,000"):
             await approvals.answer(approval_id, ANN, approve=True, comment="x" * 2001)
         await eventually(lambda: "expired" in log.events)

@@ -1,16 +1,15 @@
 import asyncio
 import json
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 
 import httpx
 import pytest
-from click.testing import CliRunner
 
 from tests.admin.server import serving
+from tests.approvals.command_line import tollhouse
 from tests.approvals.desk import SECRET, eventually, listed, request, running
-from tollhouse.cli import main
-from tollhouse.cli.approvals import approvals as approvals_group
 from tollhouse.config.models import default_state_dir
 from tollhouse.principal import LOCAL_AGENT
 from tollhouse.wire import exact_json
@@ -20,23 +19,8 @@ URL = "http://127.0.0.1:9"
 AUTH = "auth: {tokens: [{subject: ann, from: {env: NOT_SET_HERE}}]}\n"
 
 
-@pytest.fixture(autouse=True)
-def _empty_machine(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
-    monkeypatch.delenv("TOLLHOUSE_TOKEN", raising=False)
-    monkeypatch.setitem(main.commands, "approvals", approvals_group)
-
-
-async def cli(*arguments, token=None):
-    return await asyncio.to_thread(
-        CliRunner().invoke,
-        main,
-        ["approvals", *arguments],
-        env={"TOLLHOUSE_TOKEN": token},
-        catch_exceptions=False,
-    )
+pytestmark = pytest.mark.usefixtures("empty_machine")
+cli = partial(tollhouse, "approvals")
 
 
 async def test_a_machine_without_a_store_gets_none(tmp_path):

@@ -1,18 +1,17 @@
 import asyncio
-import sqlite3
-from contextlib import closing
 from decimal import Decimal
 
 import pytest
 
 from tests.approvals.desk import AGENT, ANN, approved, eventually, listed, request, running
+from tests.store.databases import connect
 from tollhouse.approvals import Verdict, holds, lifecycle
 from tollhouse.errors import Unavailable
 from tollhouse.principal import Principal
 
 
-async def test_an_approval_runs_the_same_call_once(tmp_path):
-    async with running(tmp_path) as (approvals, log):
+async def test_an_approval_runs_the_same_call_once(place):
+    async with running(place) as (approvals, log):
         ticket = await approvals.obtain(request())
         assert await approvals.obtain(request(decision_id="d2")) == Verdict("pending", ticket.approval_id)
         await approvals.answer(ticket.approval_id, ANN, approve=True, comment="fine")
@@ -47,25 +46,25 @@ async def test_an_approval_runs_the_same_call_once(tmp_path):
     ],
     ids=str,
 )
-async def test_an_approval_covers_no_other_call(tmp_path, change):
+async def test_an_approval_covers_no_other_call(place, change):
     usual = {"arguments": {"n": Decimal("0.1000000000000000055511")}}
-    async with running(tmp_path) as (approvals, _):
+    async with running(place) as (approvals, _):
         await approved(approvals, request(**usual))
         assert (await approvals.obtain(request(**usual | change))).status == "pending"
         assert (await approvals.obtain(request(**usual))).status == "approved"
 
 
-async def test_an_answer_in_this_process_needs_no_polling(tmp_path, monkeypatch):
+async def test_an_answer_in_this_process_needs_no_polling(place, monkeypatch):
     monkeypatch.setattr(holds, "POLL_SECONDS", 600)
-    async with running(tmp_path, hold=600) as (approvals, _):
+    async with running(place, hold=600) as (approvals, _):
         held = asyncio.create_task(approvals.obtain(request()))
         [ticket] = await eventually(lambda: listed(approvals))
         await approvals.answer(ticket["id"], ANN, approve=True)
         assert (await asyncio.wait_for(held, 30)).status == "approved"
 
 
-async def test_of_fifty_held_repeats_on_two_proxies_one_runs(tmp_path):
-    async with running(tmp_path, hold=600) as (one, log), running(tmp_path, hold=600) as (two, other_log):
+async def test_of_fifty_held_repeats_on_two_proxies_one_runs(place):
+    async with running(place, hold=600) as (one, log), running(place, hold=600) as (two, other_log):
         held = [asyncio.create_task(proxy.obtain(request())) for proxy in [one, two] * 25]
         [ticket] = await eventually(lambda: listed(one))
         await two.answer(ticket["id"], ANN, approve=True)
@@ -79,8 +78,8 @@ async def test_of_fifty_held_repeats_on_two_proxies_one_runs(tmp_path):
     assert sorted(log.events + other_log.events) == ["approved", "requested", "requested", "used"]
 
 
-async def test_a_denial_from_another_proxy_ends_every_hold(tmp_path):
-    async with running(tmp_path, hold=600) as (one, _), running(tmp_path) as (two, _):
+async def test_a_denial_from_another_proxy_ends_every_hold(place):
+    async with running(place, hold=600) as (one, _), running(place) as (two, _):
         held = [asyncio.create_task(one.obtain(request())) for _ in range(3)]
         await eventually(lambda: len(one._holds._waiting) == 3)
         [ticket] = await listed(two)
@@ -90,8 +89,8 @@ async def test_a_denial_from_another_proxy_ends_every_hold(tmp_path):
         assert (await two.obtain(request())).status == "pending"
 
 
-async def test_a_late_denial_reaches_the_next_call_once(tmp_path):
-    async with running(tmp_path, hold=0.05) as (approvals, _):
+async def test_a_late_denial_reaches_the_next_call_once(place):
+    async with running(place, hold=0.05) as (approvals, _):
         ticket = await approvals.obtain(request())
         await approvals.answer(ticket.approval_id, ANN, approve=False, comment="use priority normal")
         told = await approvals.obtain(request())
@@ -99,8 +98,8 @@ async def test_a_late_denial_reaches_the_next_call_once(tmp_path):
         assert (await approvals.obtain(request())).status == "pending"
 
 
-async def test_a_client_that_leaves_a_hold_leaves_the_ticket(tmp_path):
-    async with running(tmp_path, hold=600) as (approvals, log):
+async def test_a_client_that_leaves_a_hold_leaves_the_ticket(place):
+    async with running(place, hold=600) as (approvals, log):
         held = asyncio.create_task(approvals.obtain(request()))
         [ticket] = await eventually(lambda: listed(approvals))
         held.cancel()
@@ -110,8 +109,8 @@ async def test_a_client_that_leaves_a_hold_leaves_the_ticket(tmp_path):
         assert (await approvals.obtain(request())).approval_id == ticket["id"]
 
 
-async def test_leaving_while_the_store_takes_the_approval_uses_nothing_up(tmp_path, monkeypatch):
-    async with running(tmp_path) as (approvals, log):
+async def test_leaving_while_the_store_takes_the_approval_uses_nothing_up(place, monkeypatch):
+    async with running(place) as (approvals, log):
         approval_id = await approved(approvals, request())
         loop, settle = asyncio.get_running_loop(), lifecycle.settle
 
@@ -128,8 +127,8 @@ async def test_leaving_while_the_store_takes_the_approval_uses_nothing_up(tmp_pa
     assert log.events == ["requested", "approved", "used", "returned", "used"]
 
 
-async def test_leaving_while_the_use_is_recorded_uses_nothing_up(tmp_path):
-    async with running(tmp_path) as (approvals, log):
+async def test_leaving_while_the_use_is_recorded_uses_nothing_up(place):
+    async with running(place) as (approvals, log):
         await approved(approvals, request())
 
         async def leave(event):
@@ -143,8 +142,8 @@ async def test_leaving_while_the_use_is_recorded_uses_nothing_up(tmp_path):
     assert log.events == ["requested", "approved", "used", "returned", "used"]
 
 
-async def test_nothing_runs_and_nothing_is_lost_while_the_log_is_down(tmp_path):
-    async with running(tmp_path) as (approvals, log):
+async def test_nothing_runs_and_nothing_is_lost_while_the_log_is_down(place):
+    async with running(place) as (approvals, log):
         await approved(approvals, request())
         log.down = True
         for _ in range(5):
@@ -155,29 +154,29 @@ async def test_nothing_runs_and_nothing_is_lost_while_the_log_is_down(tmp_path):
     assert log.events == ["requested", "approved", "used", "returned", "used"]
 
 
-async def test_an_answer_given_while_the_log_is_down_is_recorded_by_the_next_run(tmp_path):
-    async with running(tmp_path) as (approvals, log):
+async def test_an_answer_given_while_the_log_is_down_is_recorded_by_the_next_run(place):
+    async with running(place) as (approvals, log):
         ticket = await approvals.obtain(request())
         log.down = True
         await approvals.answer(ticket.approval_id, ANN, approve=True)
-    async with running(tmp_path) as (approvals, log):
+    async with running(place) as (approvals, log):
         assert (await approvals.obtain(request())).status == "approved"
     assert log.events == ["approved", "used"]
 
 
-async def test_tickets_and_unused_approvals_expire(tmp_path):
-    async with running(tmp_path) as (approvals, log):
+async def test_tickets_and_unused_approvals_expire(place):
+    async with running(place) as (approvals, log):
         await approved(approvals, request())
         await approvals.obtain(request(tool="other"))
-        with closing(sqlite3.connect(tmp_path / "store.sqlite3")) as database, database:
+        with connect(place) as database:
             database.execute("UPDATE tickets SET expires_at = expires_at - 900")
         assert await listed(approvals) == []
         assert (await approvals.obtain(request())).status == "pending"
     assert [fields["was"] for event, fields in log.records if event == "expired"] == ["approved", "pending"]
 
 
-async def test_a_hold_that_outlasts_its_ticket_gets_another(tmp_path):
-    async with running(tmp_path, hold=600, expire=0.1) as (approvals, log):
+async def test_a_hold_that_outlasts_its_ticket_gets_another(place):
+    async with running(place, hold=600, expire=0.1) as (approvals, log):
         held = asyncio.create_task(approvals.obtain(request()))
         await eventually(lambda: len(log.events) >= 3)
         approvals.end_holds()
@@ -185,8 +184,8 @@ async def test_a_hold_that_outlasts_its_ticket_gets_another(tmp_path):
     assert log.events[:3] == ["requested", "expired", "requested"]
 
 
-async def test_a_flood_is_bounded_per_principal(tmp_path):
-    async with running(tmp_path) as (approvals, _):
+async def test_a_flood_is_bounded_per_principal(place):
+    async with running(place) as (approvals, _):
         calls = [request(arguments={"n": n}) for n in range(lifecycle.MAX_PENDING + 1)]
         verdicts = [await approvals.obtain(call) for call in calls]
         assert [verdict.status for verdict in verdicts] == ["pending"] * 100 + ["flooded"]
@@ -197,17 +196,46 @@ async def test_a_flood_is_bounded_per_principal(tmp_path):
         assert (await approvals.obtain(calls[-1])).status == "pending"
 
 
-async def test_pending_bytes_are_bounded(tmp_path, monkeypatch):
+async def test_repeats_past_the_limit_are_not_held(place, monkeypatch):
+    monkeypatch.setattr(holds, "MAX_HELD", 2)
+    async with running(place, hold=600) as (approvals, _):
+        held = [asyncio.create_task(approvals.obtain(request())) for _ in range(2)]
+        await eventually(lambda: len(approvals._holds._waiting) == 2)
+        assert (await approvals.obtain(request())).status == "pending"
+        held.pop().cancel()
+        held += [asyncio.create_task(approvals.obtain(request(principal=who))) for who in (AGENT, ANN)]
+        await eventually(lambda: sorted(approvals._holds._held.elements()) == ["agent", "agent", "ann"])
+        approvals.end_holds()
+        await asyncio.gather(*held)
+
+
+async def test_a_rule_has_its_own_expiry_for_the_ticket_and_again_for_the_approval(clock, place):
+    call = request(expire_seconds=60)
+    async with running(place) as (approvals, _):
+        ticket = await approvals.obtain(call)
+        await approvals.obtain(request(tool="usual"))
+        await approvals.obtain(request(tool="unanswered", expire_seconds=60))
+        clock.now += 59
+        await approvals.answer(ticket.approval_id, ANN, approve=True)
+        clock.now += 59
+        assert [ticket["tool"] for ticket in await listed(approvals)] == ["usual"]
+        assert (await approvals.obtain(call)).status == "approved"
+        await approved(approvals, call)
+        clock.now += 60
+        assert (await approvals.obtain(call)).status == "pending"
+
+
+async def test_pending_bytes_are_bounded(place, monkeypatch):
     monkeypatch.setattr(lifecycle, "MAX_PENDING_BYTES", 2**20)
-    async with running(tmp_path) as (approvals, _):
+    async with running(place) as (approvals, _):
         first, second = [await approvals.obtain(request(arguments={"text": c * 600_000})) for c in "ab"]
         assert (first.status, second.status) == ("pending", "flooded")
         assert "1 MiB" in second.comment
 
 
 @pytest.mark.parametrize("state", ["opaque", ""])
-async def test_a_continuation_is_approved_once(tmp_path, state):
-    async with running(tmp_path) as (approvals, log):
+async def test_a_continuation_is_approved_once(place, state):
+    async with running(place) as (approvals, log):
         await approved(approvals, request())
         verdict = await approvals.obtain(request())
         for _ in range(2):
@@ -227,14 +255,14 @@ async def test_a_continuation_is_approved_once(tmp_path, state):
     ],
     ids=str,
 )
-async def test_any_other_continuation_is_a_new_call(tmp_path, change):
-    async with running(tmp_path) as (approvals, _):
+async def test_any_other_continuation_is_a_new_call(place, change):
+    async with running(place) as (approvals, _):
         await approved(approvals, request())
         await approvals.expect_continuation(request(), await approvals.obtain(request()), "")
         assert (await approvals.obtain(request(**change))).status == "pending"
 
 
-async def test_a_call_that_was_not_approved_cannot_be_continued(tmp_path):
-    async with running(tmp_path) as (approvals, _):
+async def test_a_call_that_was_not_approved_cannot_be_continued(place):
+    async with running(place) as (approvals, _):
         with pytest.raises(ValueError, match="approved"):
             await approvals.expect_continuation(request(), await approvals.obtain(request()), "")

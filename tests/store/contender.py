@@ -2,16 +2,17 @@
 
 import asyncio
 import json
+import os
 import sys
-from pathlib import Path
 
 from tests.approvals.desk import request, running
-from tollhouse.config.models import Config
+from tests.store.databases import config_of
 from tollhouse.store import open_store
 
 
-async def take_rates_and_keys(folder):
-    store = await open_store(Config(state_dir=folder))
+async def take_rates_and_keys(place):
+    store = await open_store(config_of(place))
+    await store.add_labels("ann", [f"from {os.getpid()}"], 600)
     won = []
     for n in range(20):
         if await store.take_rate("ann", "search", 10, 3600) is None:
@@ -22,8 +23,8 @@ async def take_rates_and_keys(folder):
     return won
 
 
-async def use_approvals(folder):
-    async with running(folder) as (approvals, _):
+async def use_approvals(place):
+    async with running(place) as (approvals, _):
         verdicts = [await approvals.obtain(request(arguments={"n": n})) for n in range(20)]
     return [verdict.approval_id for verdict in verdicts if verdict.status == "approved"]
 
@@ -31,4 +32,4 @@ async def use_approvals(folder):
 if __name__ == "__main__":
     print("ready", flush=True)
     sys.stdin.read()
-    print(json.dumps(asyncio.run(globals()[sys.argv[1]](Path(sys.argv[2])))))
+    print(json.dumps(asyncio.run(globals()[sys.argv[1]](sys.argv[2]))))

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from tollhouse.config.models import Config
+from tests.store.databases import config_of
 from tollhouse.errors import Unavailable
 from tollhouse.store import KeyClaim, keys, open_store
 
@@ -12,13 +12,13 @@ async def claim(store, key="k", fingerprint="f", subject="ann"):
 
 
 @pytest.mark.parametrize("result", [b"", b'{"ok":true}'])
-async def test_a_repeat_gets_the_first_result_after_a_restart(store, tmp_path, result):
+async def test_a_repeat_gets_the_first_result_after_a_restart(store, place, result):
     assert await store.peek_key("ann", "k", "f") is None
     assert [await claim(store), await claim(store)] == ["fresh", "running"]
     await store.finish_key("ann", "k", result)
     await store.close()
 
-    restarted = await open_store(Config(state_dir=tmp_path))
+    restarted = await open_store(config_of(place))
     assert await restarted.claim_key("ann", "k", "f", 30) == KeyClaim("done", result)
     assert await restarted.peek_key("ann", "k", "f") == KeyClaim("done", result)
     assert await restarted.claim_key("ann", "k", "other", 30) == KeyClaim("conflict")
@@ -61,6 +61,8 @@ async def test_at_the_limit_new_keys_are_refused_and_old_ones_kept(clock, store,
     with pytest.raises(Unavailable, match="2 idempotency keys"):
         await claim(store, "c")
     assert await claim(store, "a") == "running"
+    await store.release_key("ann", "a")
+    assert await claim(store, "a") == "fresh"
     assert await claim(store, "c", subject="bob") == "fresh"
     clock.now += 86_400
     assert await claim(store, "c") == "fresh"

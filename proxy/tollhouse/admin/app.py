@@ -9,6 +9,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from tollhouse.admin.approvals_api import approval_routes
+from tollhouse.admin.labels_api import label_routes
 from tollhouse.admin.responses import ERROR_HANDLERS, json_response
 from tollhouse.approvals import Approvals
 from tollhouse.principal import Principal
@@ -41,6 +42,11 @@ def admin_app(
         return json_response(body, 503 if problems else 200)
 
     return Starlette(
-        routes=[Route("/healthz", health), Route("/readyz", ready), *approval_routes(approvals, sign_in)],
+        routes=[
+            Route("/healthz", health),
+            Route("/readyz", ready),
+            *approval_routes(approvals, sign_in),
+            *label_routes(approvals, sign_in),
+        ],
         exception_handlers=ERROR_HANDLERS,
     )

@@ -1,12 +1,16 @@
 """Held calls wait here. One query looks for answers on behalf of them all."""
 
 import asyncio
+from collections import Counter
 from contextlib import suppress
+from functools import partial
 
 from tollhouse.errors import Unavailable
 from tollhouse.store import Store, TicketTables
 
 POLL_SECONDS = 0.15
+# Per principal. Repeats of one call share a ticket, so the limit on tickets does not bound them.
+MAX_HELD = 200
 
 
 class Holds:
@@ -14,12 +18,17 @@ class Holds:
         self._store = store
         self._waiting: dict[asyncio.Event, str] = {}
         self._poller: asyncio.Task[None] | None = None
-        self.ended = False
+        self._held: Counter[str] = Counter()
+        self._ended = False
 
-    async def wait(self, ticket_id: str, seconds: float) -> None:
+    def has_room(self, subject: str) -> bool:
+        return not self._ended and self._held[subject] < MAX_HELD
+
+    async def wait(self, subject: str, ticket_id: str, seconds: float) -> None:
         """Returns when the ticket may have changed, or the time is up."""
         woken = asyncio.Event()
         self._waiting[woken] = ticket_id
+        self._held[subject] += 1
         if self._poller is None:
             self._poller = asyncio.create_task(self._poll())
         try:
@@ -28,6 +37,7 @@ class Holds:
                     await woken.wait()
         finally:
             del self._waiting[woken]
+            self._held -= Counter([subject])
             if not self._waiting and self._poller:
                 self._poller.cancel()
                 self._poller = None
@@ -38,7 +48,7 @@ class Holds:
                 woken.set()
 
     def end(self) -> None:
-        self.ended = True
+        self._ended = True
         for woken in self._waiting:
             woken.set()
 
@@ -46,9 +56,12 @@ class Holds:
         while True:
             await asyncio.sleep(POLL_SECONDS)
             waiting = list(self._waiting.items())
+            ids = list(set(self._waiting.values()))
             # A store that is still down when the hold ends fails the call then.
             with suppress(Unavailable):
-                undisturbed = await self._store.read_tickets(TicketTables.undisturbed)
+                undisturbed = await self._store.read_tickets(
+                    partial(TicketTables.undisturbed, ticket_ids=ids)
+                )
                 for woken, ticket_id in waiting:
                     if ticket_id not in undisturbed:
                         woken.set()

@@ -1,18 +1,21 @@
-"""Where the command line finds tickets: straight in a store, or behind an admin API."""
+"""Where the command line finds tickets and labels: straight in a store, or behind an admin API."""
 
+import asyncio
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-from tollhouse.approvals import answers, lifecycle
+from pydantic import ValidationError
+
+from tollhouse.approvals import answers, labels, lifecycle
 from tollhouse.approvals.answers import AnswerRefused, NotAllowed, UnknownApproval
 from tollhouse.approvals.remote import RemoteInbox
 from tollhouse.config.loading import stored_state_configs
-from tollhouse.config.models import Config
+from tollhouse.config.models import Config, StoreConfig
 from tollhouse.errors import TollhouseError, UsageError
 from tollhouse.principal import LOCAL_ADMIN, LOCAL_AGENT
-from tollhouse.store import TicketTables, open_store, store_exists
+from tollhouse.store import CLEARING_SECONDS, TicketTables, open_store, store_exists
 from tollhouse.wire import exact_json
 
 T = TypeVar("T")
@@ -24,6 +27,10 @@ class Inbox(Protocol):
     async def pending(self) -> list[dict[str, Any]]: ...
 
     async def answer(self, approval_id: str, *, approve: bool, comment: str) -> dict[str, Any]: ...
+
+    async def labels(self) -> list[dict[str, Any]]: ...
+
+    async def clear_labels(self, subject: str) -> list[str]: ...
 
 
 class LocalInbox:
@@ -52,8 +59,19 @@ class LocalInbox:
 
         return _as_served(await self._in_store(give))
 
+    async def labels(self) -> list[dict[str, Any]]:
+        found = await self._in_store(lambda tables: labels.listing(tables, LOCAL_ADMIN))
+        return [label for label in found if label["principal"] == LOCAL_AGENT.subject]
+
+    async def clear_labels(self, subject: str) -> list[str]:
+        if subject != LOCAL_AGENT.subject:
+            return []
+        cleared = await self._in_store(lambda tables: labels.clear(tables, subject, LOCAL_ADMIN, None))
+        await asyncio.sleep(CLEARING_SECONDS if cleared else 0)
+        return cleared
+
     async def _in_store(self, work: Callable[[TicketTables], T]) -> T:
-        store = await open_store(self._config)
+        store = await open_store(_with_store_url_expanded(self._config))
         try:
             # No proxy may be running to erase what has lapsed.
             await store.change_tickets(lifecycle.expire_overdue)
@@ -69,20 +87,28 @@ def find_inboxes(config_file: Path | None, url: str | None, token_file: Path | N
     remote: list[Inbox] = [RemoteInbox(_admin_address(c), token_file) for c in configs if c.auth]
     if token_file and not remote:
         raise UsageError("--token-file goes with --url, or with a config that has `auth`")
-    local = {c.state_dir: LocalInbox(c) for c in configs if not c.auth and store_exists(c)}
+    local = {c.store.url or c.state_dir: LocalInbox(c) for c in configs if not c.auth and store_exists(c)}
     return [*remote, *local.values()]
 
 
-async def pending_in(inboxes: list[Inbox]) -> tuple[list[dict[str, Any]], TollhouseError | None]:
-    """The tickets, oldest first, and the first failure: an inbox that fails does not hide the others."""
-    tickets: dict[str, dict[str, Any]] = {}
+async def ask_each(
+    inboxes: list[Inbox], ask: Callable[[Inbox], Awaitable[list[T]]]
+) -> tuple[list[T], TollhouseError | None]:
+    """All that they give, and the first failure: an inbox that fails does not hide the others."""
+    found: list[T] = []
     failure = None
     for inbox in inboxes:
         try:
-            tickets |= {ticket["id"]: ticket for ticket in await inbox.pending()}
+            found += await ask(inbox)
         except TollhouseError as error:
             failure = failure or error
-    return sorted(tickets.values(), key=lambda ticket: ticket["created_at"]), failure
+    return found, failure
+
+
+async def pending_in(inboxes: list[Inbox]) -> tuple[list[dict[str, Any]], TollhouseError | None]:
+    tickets, failure = await ask_each(inboxes, lambda inbox: inbox.pending())
+    distinct = {ticket["id"]: ticket for ticket in tickets}
+    return sorted(distinct.values(), key=lambda ticket: ticket["created_at"]), failure
 
 
 async def answer_in(inboxes: list[Inbox], approval_id: str, *, approve: bool, comment: str) -> dict[str, Any]:
@@ -103,6 +129,15 @@ async def answer_in(inboxes: list[Inbox], approval_id: str, *, approve: bool, co
     raise failure or UnknownApproval(
         f"there is no approval {approval_id}; `tollhouse approvals list` shows those that wait"
     )
+
+
+def _with_store_url_expanded(config: Config) -> Config:
+    """Of the proxy's environment variables, these commands need only those in the store's URL."""
+    try:
+        store = StoreConfig.model_validate({"url": config.store.url}, context={"expand": True})
+    except ValidationError as error:
+        raise UsageError(f"store.url: {error.errors()[0]['msg']}") from None
+    return config.model_copy(update={"store": store})
 
 
 def _admin_address(config: Config) -> str:

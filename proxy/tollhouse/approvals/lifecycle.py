@@ -102,7 +102,7 @@ def _open(tables: TicketTables, asking: Asking) -> Verdict:
         return Verdict("flooded", comment=f"at most {limit} of arguments per principal may wait for approval")
     ticket = _new_ticket(tables, asking, f"apr_{secrets.token_hex(8)}")
     tables.add(ticket, asking.details)
-    note_step(tables, ticket, "requested", asking.process)
+    note_step(tables, ticket, "requested", asking.process, expires_at=timestamp(ticket.expires_at))
     return Verdict("pending", ticket.id)
 
 

@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import httpx
 
@@ -13,6 +14,7 @@ from tollhouse.errors import TollhouseError, Unavailable, UsageError
 TOKEN_VARIABLE = "TOLLHOUSE_TOKEN"
 _TICKET_KEYS = {"id", "state", "principal", "tool", "upstream", "required", "approved_by", "expires_at"}
 _LISTED_KEYS = _TICKET_KEYS | {"method", "tier", "reasons", "grants", "arguments", "created_at"}
+_LABEL_KEYS = {"principal", "label", "expires_at"}
 
 
 class RemoteInbox:
@@ -35,6 +37,19 @@ class RemoteInbox:
         if status != 200 or not _has(body, _TICKET_KEYS):
             raise self._failure(status, body)
         return body
+
+    async def labels(self) -> list[dict[str, Any]]:
+        status, body = await self._call("GET", "/v1/labels")
+        labels = body.get("labels")
+        if not isinstance(labels, list) or not all(_has(label, _LABEL_KEYS) for label in labels):
+            raise self._failure(status, body)
+        return labels
+
+    async def clear_labels(self, subject: str) -> list[str]:
+        status, body = await self._call("DELETE", f"/v1/labels/{quote(subject, safe='')}")
+        if not isinstance(body.get("cleared"), list):
+            raise self._failure(status, body)
+        return [str(name) for name in body["cleared"]]
 
     async def _call(self, method: str, path: str, given: object = None) -> tuple[int, dict[str, Any]]:
         headers = {"Authorization": f"Bearer {self._token()}"}

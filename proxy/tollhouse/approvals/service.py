@@ -11,15 +11,16 @@ from typing import Any
 
 import structlog
 
-from tollhouse.approvals import answers, lifecycle
+from tollhouse.approvals import answers, labels, lifecycle
 from tollhouse.approvals.holds import Holds
 from tollhouse.approvals.lifecycle import Asking, Outcome
 from tollhouse.approvals.request import ApprovalRequest, Verdict, binding_of
 from tollhouse.approvals.steps import Record, StepRecorder
+from tollhouse.approvals.webhook import Webhook
 from tollhouse.config.models import ApprovalsConfig
 from tollhouse.errors import Unavailable
 from tollhouse.principal import Principal
-from tollhouse.store import Details, Store, TicketTables
+from tollhouse.store import CLEARING_SECONDS, Details, Store, TicketTables
 from tollhouse.wire import exact_json
 
 HOUSEKEEPING_SECONDS = 1.0
@@ -41,8 +42,12 @@ class Approvals:
         self._steps = StepRecorder(store, self._record_step, self._process)
         self._holds = Holds(store)
         self._housekeeper: asyncio.Task[None] | None = None
+        self._webhook: Webhook | None = None
 
     async def start(self) -> None:
+        """Raises UsageError if the webhook's secret cannot be used."""
+        if self._config.webhook:
+            self._webhook = Webhook(self._config.webhook, self._config.console_url)
         self._housekeeper = asyncio.create_task(self._keep_house())
 
     def end_holds(self) -> None:
@@ -58,19 +63,26 @@ class Approvals:
             await self._tidy()
         except Unavailable:
             self._store.change_tickets_behind(lambda tables: tables.offer_steps(self._process))
+        if self._webhook:
+            await self._webhook.close()
 
     async def obtain(self, request: ApprovalRequest) -> Verdict:
         """Uses a standing approval, or waits on a ticket. If cancelled, it uses nothing up."""
         deadline = time.monotonic() + self._config.hold_seconds
         asking = self._prepare(request)
-        ticket_id = None
+        ticket_id, subject = None, request.principal.subject
         while True:
             verdict = await self._settle(asking, ticket_id)
             ticket_id = verdict.approval_id
             remaining = deadline - time.monotonic()
-            if verdict.status != "pending" or not ticket_id or remaining <= 0 or self._holds.ended:
+            if (
+                verdict.status != "pending"
+                or not ticket_id
+                or remaining <= 0
+                or not self._holds.has_room(subject)
+            ):
                 return replace(verdict, comment=self._scrub_text(verdict.comment))
-            await self._holds.wait(ticket_id, remaining)
+            await self._holds.wait(subject, ticket_id, remaining)
 
     async def expect_continuation(
         self, request: ApprovalRequest, verdict: Verdict, request_state: str
@@ -103,6 +115,22 @@ class Approvals:
             await self._steps.catch_up()
         self._holds.wake(approval_id)
         return ticket
+
+    async def labels(self, viewer: Principal) -> list[dict[str, Any]]:
+        """Every principal's labels. Raises NotAllowed."""
+        return await self._store.read_tickets(lambda tables: labels.listing(tables, viewer))
+
+    async def clear_labels(self, subject: str, person: Principal) -> list[str]:
+        """Returns their names, once they are gone. Raises NotAllowed."""
+        cleared = await self._store.change_tickets(
+            lambda tables: labels.clear(tables, subject, person, self._process)
+        )
+        if cleared:
+            # If the log is down, the step stays in the store until it is back.
+            with suppress(Unavailable):
+                await self._steps.catch_up()
+            await asyncio.sleep(CLEARING_SECONDS)
+        return cleared
 
     def _prepare(self, request: ApprovalRequest) -> Asking:
         call = {
@@ -142,6 +170,8 @@ class Approvals:
         if "comment" in fields:
             fields = {**fields, "comment": self._scrub_text(fields["comment"])}
         await self._record(event, fields)
+        if event == "requested" and self._webhook:
+            self._webhook.announce(fields)
 
     async def _tidy(self) -> None:
         if await self._store.read_tickets(TicketTables.overdue):

@@ -43,7 +43,7 @@ def peek(tx: Transaction, subject: str, key: str, fingerprint: str) -> KeyClaim 
 def claim(tx: Transaction, subject: str, key: str, fingerprint: str, lease_seconds: float) -> KeyClaim:
     if known := peek(tx, subject, key, fingerprint):
         return known
-    forget_expired(tx)
+    _delete(tx, "subject = ? AND expires_at <= ?", subject, tx.now)
     if tx.run("SELECT 1 FROM key_usage WHERE subject = ? AND key_count >= ?", subject, MAX_KEYS):
         raise Unavailable(
             f"this principal already has {MAX_KEYS:,} idempotency keys, which is the limit; "
@@ -57,30 +57,36 @@ def claim(tx: Transaction, subject: str, key: str, fingerprint: str, lease_secon
         tx.now + lease_seconds,
         tx.now + max(LIFETIME_SECONDS, lease_seconds),
     )
+    _count(tx, subject, 1, 0)
     return KeyClaim("fresh")
 
 
 def finish(tx: Transaction, subject: str, key: str, result: bytes) -> None:
+    if not tx.run(
+        f"SELECT 1 FROM idempotency_keys WHERE {_THIS_KEY} AND state <> 'done'", *_identify(subject, key)
+    ):
+        return
     kept = result if len(result) <= MAX_RESULT_BYTES else None
     tx.run(
-        "UPDATE idempotency_keys SET state = 'done', result = ?, size = ?, expires_at = ?"
-        f" WHERE {_THIS_KEY} AND state <> 'done'",
+        f"UPDATE idempotency_keys SET state = 'done', result = ?, size = ?, expires_at = ? WHERE {_THIS_KEY}",
         kept,
         len(kept or b""),
         tx.now + LIFETIME_SECONDS,
         *_identify(subject, key),
     )
+    _count(tx, subject, 0, len(kept or b""))
     while tx.run("SELECT 1 FROM key_usage WHERE subject = ? AND size > ?", subject, MAX_RESULT_BYTES):
-        [(oldest,)] = tx.run(
-            "SELECT key_hash FROM idempotency_keys WHERE subject = ? AND size > 0"
+        [(oldest, size)] = tx.run(
+            "SELECT key_hash, size FROM idempotency_keys WHERE subject = ? AND size > 0"
             " ORDER BY expires_at LIMIT 1",
             subject,
         )
         tx.run(f"UPDATE idempotency_keys SET result = NULL, size = 0 WHERE {_THIS_KEY}", subject, oldest)
+        _count(tx, subject, 0, -size)
 
 
 def release(tx: Transaction, subject: str, key: str) -> None:
-    tx.run(f"DELETE FROM idempotency_keys WHERE {_THIS_KEY} AND state = 'running'", *_identify(subject, key))
+    _delete(tx, f"{_THIS_KEY} AND state = 'running'", *_identify(subject, key))
 
 
 def doubt(tx: Transaction, subject: str, key: str) -> None:
@@ -91,7 +97,24 @@ def doubt(tx: Transaction, subject: str, key: str) -> None:
 
 
 def forget_expired(tx: Transaction) -> None:
-    tx.run("DELETE FROM idempotency_keys WHERE expires_at <= ?", tx.now)
+    _delete(tx, "expires_at <= ?", tx.now)
+    tx.run("DELETE FROM key_usage WHERE key_count = 0")
+
+
+def _delete(tx: Transaction, condition: str, *values: object) -> None:
+    these = f"FROM idempotency_keys WHERE {condition}"
+    if totals := tx.run(f"SELECT subject, COUNT(*), SUM(size) {these} GROUP BY subject", *values):
+        tx.run(f"DELETE {these}", *values)
+    for subject, count, size in totals:
+        _count(tx, subject, -count, -int(size))
+
+
+def _count(tx: Transaction, subject: str, keys: int, size: int) -> None:
+    tx.run(
+        "INSERT INTO key_usage VALUES (?, ?, ?) ON CONFLICT (subject) DO UPDATE"
+        " SET key_count = key_usage.key_count + excluded.key_count, size = key_usage.size + excluded.size",
+        *(subject, keys, size),
+    )
 
 
 def _identify(subject: str, key: str) -> tuple[str, str]:

@@ -7,21 +7,23 @@ import asyncio
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import structlog
 
 from tollhouse.errors import Unavailable
-from tollhouse.store.database import Database, Transaction
+from tollhouse.store.database import TICKETS_AND_LABELS, Database, Transaction
 
 MARGIN_SECONDS = 60.0
 SYNC_SECONDS = 1.0
 # An older copy may have missed a clearing, so it no longer saves a write.
-TRUSTED_SECONDS = 2.0
+CLEARING_SECONDS = 2.0
 # How long a label that is not required may delay its call, before the store counts as stalled.
 GRACE_SECONDS = 0.25
 # A change is dated before it commits, so each look at the changes starts this much before the last.
 _OVERLAP_SECONDS = 15.0
+_LABELS_AT_ONCE = 200
 
 
 class Label(NamedTuple):
@@ -40,28 +42,29 @@ class Labels:
         self._synced_at = 0.0
         self._changes_since = 0.0
         self._stalled = False
+        self._closing = False
         self._wanted = asyncio.Event()
         self._next_sync: asyncio.Future[str | None] = asyncio.Future()
         self._syncer: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
-        await self._sync()
-        self._syncer = asyncio.create_task(self._keep_in_sync())
+        """Loads the labels. If that raises Unavailable, it goes on trying until it is closed."""
+        try:
+            await self._sync()
+        finally:
+            self._syncer = asyncio.create_task(self._keep_in_sync())
 
     async def close(self) -> None:
-        if self._syncer and not self._syncer.done():
-            last_sync = self._next_sync
-            if self._unsaved:
-                self._wanted.set()
-                if failure := await asyncio.shield(last_sync):
-                    structlog.get_logger().warning("labels were lost", error=failure)
-            self._syncer.cancel()
-            await asyncio.wait([self._syncer])
+        """Makes a last try at what is unsaved."""
+        self._closing = True
+        self._wanted.set()
+        if self._syncer:
+            await asyncio.shield(self._syncer)
 
     async def add(self, subject: str, names: Iterable[str], seconds: float, required: bool) -> None:
         now = time.time()
         stored = self._stored.get(subject, {})
-        trusted = 0 <= now - self._synced_at < TRUSTED_SECONDS
+        trusted = 0 <= now - self._synced_at < CLEARING_SECONDS
         must_wait = False
         for name in names:
             covered = stored.get(name, 0) >= now + seconds
@@ -107,37 +110,34 @@ class Labels:
         unsaved[name] = max(until, unsaved.get(name, 0))
 
     async def _keep_in_sync(self) -> None:
-        this_sync = self._next_sync
-        try:
-            while True:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(SYNC_SECONDS):
-                        await self._wanted.wait()
-                self._wanted.clear()
-                this_sync, self._next_sync = self._next_sync, asyncio.Future()
-                try:
+        last_round = False
+        while not last_round:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(SYNC_SECONDS):
+                    await self._wanted.wait()
+            self._wanted.clear()
+            this_sync, self._next_sync = self._next_sync, asyncio.Future()
+            last_round, failure = self._closing, None
+            try:
+                if self._unsaved or not last_round:
                     await self._sync()
-                    this_sync.set_result(None)
-                except Unavailable as error:
-                    this_sync.set_result(str(error))
-                self._stalled = this_sync.result() is not None
-        finally:
-            for sync in (this_sync, self._next_sync):
-                if not sync.done():
-                    sync.set_result("the store is closed")
+            except Exception as error:
+                # Whatever went wrong, those who wait must be told, and later labels must be tried.
+                failure = str(error) or type(error).__name__
+            self._stalled = failure is not None
+            this_sync.set_result(failure)
+        self._next_sync.set_result("the store is closed")
+        if self._unsaved:
+            structlog.get_logger().warning("stopping with labels that could not be stored", error=failure)
 
     async def _sync(self) -> None:
         """Saves what is unsaved, and copies what anyone has changed."""
-        asked_at, since = time.time(), self._changes_since
         batch = [Label(who, *label) for who, held in self._unsaved.items() for label in held.items()]
-
-        def exchange(tx: Transaction) -> tuple[float, list[Label]]:
-            for label in batch:
-                _extend(tx, label.subject, label.name, label.expires_at - asked_at)
-            saved = [found for who in {label.subject for label in batch} for found in _of(tx, who)]
-            return tx.now, [*saved, *_select(tx, "changed_at >= ?", min(since, tx.now - _OVERLAP_SECONDS))]
-
-        now, changed = await (self._database.write(exchange) if batch else self._database.read(exchange))
+        for start in range(0, len(batch), _LABELS_AT_ONCE):
+            some = batch[start : start + _LABELS_AT_ONCE]
+            await self._database.write(TICKETS_AND_LABELS, partial(_extend, labels=some, dated=time.time()))
+        asked_at = time.time()
+        now, changed = await self._database.read(partial(_changes, since=self._changes_since))
         for subject, name, expires_at in changed:
             self._stored.setdefault(subject, {})[name] = asked_at + (expires_at - now)
         for subject, name, until in batch:
@@ -153,8 +153,11 @@ def everyones(tx: Transaction) -> list[Label]:
 
 def clear(tx: Transaction, subject: str) -> list[str]:
     """The labels end once no process trusts an earlier copy, so no label added after that is lost."""
-    cleared = sorted(label.name for label in _of(tx, subject) if label.expires_at > tx.now)
-    ends_at = tx.now + TRUSTED_SECONDS
+    held = _select(tx, "subject = ?", subject) if "\0" not in subject else []
+    cleared = sorted(label.name for label in held if label.expires_at > tx.now)
+    if not cleared:
+        return []
+    ends_at = tx.now + CLEARING_SECONDS
     tx.run(
         "UPDATE labels SET expires_at = ?, changed_at = ? WHERE subject = ? AND expires_at > ?",
         *(ends_at, tx.now, subject, ends_at),
@@ -167,17 +170,19 @@ def forget_expired(tx: Transaction) -> None:
     tx.run("DELETE FROM labels WHERE expires_at <= ?", tx.now - 86_400)
 
 
-def _extend(tx: Transaction, subject: str, name: str, seconds: float) -> None:
-    tx.run(
-        "INSERT INTO labels VALUES (?, ?, ?, ?) ON CONFLICT (subject, name) DO UPDATE"
-        " SET expires_at = excluded.expires_at, changed_at = excluded.changed_at"
-        " WHERE excluded.expires_at > labels.expires_at",
-        *(subject, name, tx.now + seconds, tx.now),
-    )
+def _extend(tx: Transaction, labels: list[Label], dated: float) -> None:
+    for subject, name, until in labels:
+        tx.run(
+            "INSERT INTO labels VALUES (?, ?, ?, ?) ON CONFLICT (subject, name) DO UPDATE"
+            " SET expires_at = excluded.expires_at, changed_at = excluded.changed_at"
+            " WHERE excluded.expires_at > labels.expires_at",
+            *(subject, name, tx.now + (until - dated), tx.now),
+        )
 
 
-def _of(tx: Transaction, subject: str) -> list[Label]:
-    return _select(tx, "subject = ?", subject)
+def _changes(tx: Transaction, since: float) -> tuple[float, list[Label]]:
+    # The clock may have been set back.
+    return tx.now, _select(tx, "changed_at >= ?", min(since, tx.now - _OVERLAP_SECONDS))
 
 
 def _select(tx: Transaction, condition: str, value: object) -> list[Label]:

@@ -6,7 +6,7 @@ from tollhouse.store.database import Transaction
 def take(tx: Transaction, subject: str, name: str, calls: int, seconds: float) -> float | None:
     if calls < 1:
         return seconds
-    forget_expired(tx)
+    tx.run("DELETE FROM rate_calls WHERE subject = ? AND expires_at <= ?", subject, tx.now)
     whose = "subject = ? AND name = ?"
     [(last,)] = tx.run(f"SELECT MAX(seq) FROM rate_calls WHERE {whose}", subject, name)
     seq = (last or 0) + 1
@@ -17,7 +17,7 @@ def take(tx: Transaction, subject: str, name: str, calls: int, seconds: float) -
     if earlier:
         called_at: float = earlier[0][0]
         if called_at > tx.now:
-            _follow_clock_back(tx)
+            _follow_clock_back(tx, subject)
             return seconds
         if called_at + seconds > tx.now:
             return called_at + seconds - tx.now
@@ -29,6 +29,6 @@ def forget_expired(tx: Transaction) -> None:
     tx.run("DELETE FROM rate_calls WHERE expires_at <= ?", tx.now)
 
 
-def _follow_clock_back(tx: Transaction) -> None:
+def _follow_clock_back(tx: Transaction, subject: str) -> None:
     """Calls dated in the future would otherwise block until the clock caught up."""
-    tx.run("UPDATE rate_calls SET called_at = ? WHERE called_at > ?", tx.now, tx.now)
+    tx.run("UPDATE rate_calls SET called_at = ? WHERE subject = ? AND called_at > ?", tx.now, subject, tx.now)

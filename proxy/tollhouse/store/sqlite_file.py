@@ -6,14 +6,15 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from tollhouse.store.sqlite_schema import MIGRATIONS
+from tollhouse.store import schema
 
+_TYPES = {"serial": "INTEGER PRIMARY KEY AUTOINCREMENT", "bytes": "BLOB"}
 # Closing any descriptor of a file drops all of this process's locks on it, SQLite's included.
 _creating = threading.Lock()
 
 
 def connect(path: Path, deadline: float) -> sqlite3.Connection:
-    """Raises OSError or sqlite3.Error. `deadline` is on the monotonic clock."""
+    """Raises OSError, sqlite3.Error or TooNew. `deadline` is on the monotonic clock."""
     _create_private(path)
     connection = sqlite3.connect(path, isolation_level=None)
     try:
@@ -23,7 +24,7 @@ def connect(path: Path, deadline: float) -> sqlite3.Connection:
         connection.execute("PRAGMA secure_delete = ON")
         # Or statement journals would copy arguments into temporary files.
         connection.execute("PRAGMA temp_store = MEMORY")
-        if version < len(MIGRATIONS):
+        if version < len(schema.MIGRATIONS):
             _migrate(connection)
     except BaseException:
         connection.close()
@@ -37,11 +38,7 @@ def wait_for_locks(connection: sqlite3.Connection, seconds: float) -> None:
 
 def schema_version(connection: sqlite3.Connection) -> int:
     version: int = connection.execute("PRAGMA user_version").fetchone()[0]
-    if version > len(MIGRATIONS):
-        raise sqlite3.DatabaseError(
-            f"a newer Tollhouse wrote it (schema {version}; this one reads up to {len(MIGRATIONS)}). "
-            "Upgrade, or use another state_dir"
-        )
+    schema.check(version)
     return version
 
 
@@ -70,7 +67,6 @@ def _migrate(connection: sqlite3.Connection) -> None:
     with connection:
         connection.execute("BEGIN IMMEDIATE")
         # Read again: another process may have migrated while this one waited.
-        for migration in MIGRATIONS[schema_version(connection) :]:
-            for statement in migration:
-                connection.execute(statement)
-        connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+        for statement in schema.upgrade(schema_version(connection), _TYPES):
+            connection.execute(statement)
+        connection.execute(f"PRAGMA user_version = {len(schema.MIGRATIONS)}")

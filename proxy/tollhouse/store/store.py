@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
+import structlog
+
 from tollhouse.config.models import Config
 from tollhouse.errors import Unavailable, UsageError
 from tollhouse.store import keys, labels, rates, tickets
-from tollhouse.store.database import Database, T, Transaction
+from tollhouse.store.database import EVERYTHING, TICKETS_AND_LABELS, Database, T, Transaction, Unreachable
 from tollhouse.store.keys import KeyClaim
 from tollhouse.store.labels import Labels
 from tollhouse.store.sqlite import SqliteDatabase
@@ -29,6 +31,10 @@ class Store:
         self._sweeper.cancel()
         await self._labels.close()
         await self._database.close()
+
+    async def check(self) -> None:
+        """Returns only if the database can be used now."""
+        await self._database.read(lambda tx: None)
 
     async def add_labels(
         self, subject: str, labels: Iterable[str], seconds: float, *, required: bool = True
@@ -51,7 +57,7 @@ class Store:
     async def take_rate(self, subject: str, name: str, calls: int, seconds: float) -> float | None:
         """None when the call may go, and then it counts; else the seconds until it may."""
         return await self._database.write(
-            lambda tx: rates.take(tx, subject, name, calls, seconds), durable=False
+            _scope_of(subject), lambda tx: rates.take(tx, subject, name, calls, seconds), durable=False
         )
 
     async def claim_key(self, subject: str, key: str, fingerprint: str, lease_seconds: float) -> KeyClaim:
@@ -62,22 +68,22 @@ class Store:
                 keys.release(tx, subject, key)
 
         return await self._database.write(
-            lambda tx: keys.claim(tx, subject, key, fingerprint, lease_seconds), undo=undo
+            _scope_of(subject), lambda tx: keys.claim(tx, subject, key, fingerprint, lease_seconds), undo=undo
         )
 
     async def peek_key(self, subject: str, key: str, fingerprint: str) -> KeyClaim | None:
         return await self._database.read(lambda tx: keys.peek(tx, subject, key, fingerprint))
 
     async def finish_key(self, subject: str, key: str, result: bytes) -> None:
-        await self._database.write(lambda tx: keys.finish(tx, subject, key, result))
+        await self._database.write(_scope_of(subject), lambda tx: keys.finish(tx, subject, key, result))
 
     async def release_key(self, subject: str, key: str) -> None:
         """Nothing was sent, so a repeat may run."""
-        await self._database.write(lambda tx: keys.release(tx, subject, key))
+        await self._database.write(_scope_of(subject), lambda tx: keys.release(tx, subject, key))
 
     async def doubt_key(self, subject: str, key: str) -> None:
         """The write may have happened, so no repeat may run."""
-        await self._database.write(lambda tx: keys.doubt(tx, subject, key))
+        await self._database.write(_scope_of(subject), lambda tx: keys.doubt(tx, subject, key))
 
     async def read_tickets(self, work: Callable[[TicketTables], T]) -> T:
         return await self._database.read(lambda tx: work(TicketTables(tx)))
@@ -87,40 +93,58 @@ class Store:
     ) -> T:
         """One transaction, off the event loop. If the caller is cancelled, `undo` gets the result."""
         return await self._database.write(
+            TICKETS_AND_LABELS,
             lambda tx: work(TicketTables(tx)),
             undo=(lambda tx, result: undo(TicketTables(tx), result)) if undo else None,
         )
 
     def change_tickets_behind(self, work: Callable[[TicketTables], object]) -> None:
         """For a caller that cannot wait, such as one being cancelled."""
-        self._database.write_behind(lambda tx: work(TicketTables(tx)))
+        self._database.write_behind(TICKETS_AND_LABELS, lambda tx: work(TicketTables(tx)))
 
     async def _sweep(self) -> None:
         while True:
             # Nothing that has expired is ever served, so a failed sweep can wait for the next.
             with suppress(Unavailable):
-                await self._database.write(_forget_expired, durable=False)
+                await self._database.write(EVERYTHING, _forget_expired, durable=False)
             self._labels.forget_expired()
             await asyncio.sleep(_SWEEP_SECONDS)
 
 
 async def open_store(config: Config) -> Store:
-    """Creates or migrates the store as needed. Raises UsageError."""
-    database = SqliteDatabase(_file(config))
+    """Creates or migrates the store as needed. Raises UsageError, but not for a server that is down."""
+    database = _postgres(config.store.url) if config.store.url else SqliteDatabase(_file(config))
     known_labels = Labels(database)
     try:
         await known_labels.start()
+    except Unreachable as error:
+        structlog.get_logger().warning(
+            "calls that need the store are refused until it is back", error=str(error)
+        )
     except Unavailable as error:
+        await known_labels.close()
         await database.close()
-        raise UsageError(str(error)) from error
+        raise UsageError(str(error)) from None
     return Store(database, known_labels)
 
 
 def store_exists(config: Config) -> bool:
     try:
-        return _file(config).exists()
+        return config.store.url is not None or _file(config).exists()
     except OSError as error:
         raise UsageError(f"the store {_file(config)} cannot be used: {error.strerror}") from error
+
+
+def _postgres(url: str) -> Database:
+    try:
+        from tollhouse.store.postgres import PostgresDatabase
+    except ImportError:
+        raise UsageError("store.url needs the PostgreSQL driver: install 'tollhouse[postgres]'") from None
+    return PostgresDatabase(url)
+
+
+def _scope_of(subject: str) -> str:
+    return f"principal {subject}"
 
 
 def _file(config: Config) -> Path:

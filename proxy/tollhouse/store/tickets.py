@@ -5,11 +5,13 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal, NamedTuple
 
 from tollhouse.store.database import Transaction
+from tollhouse.store.labels import Label, clear, everyones
 
 # A step waits this long for the process in whose audit log it belongs; then any process records it.
 OFFERED_SECONDS = 5.0
 TAKEN_SECONDS = 60.0
 _STEPS_AT_ONCE = 100
+_IDS_AT_ONCE = 500
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +90,9 @@ class TicketTables:
             self._tx.leave_no_trace()
 
     def get(self, ticket_id: str) -> Ticket | None:
+        # PostgreSQL would refuse the query.
+        if "\0" in ticket_id:
+            return None
         return next(iter(self._select("id = ?", ticket_id)), None)
 
     def bound_to(self, binding: str) -> list[Ticket]:
@@ -99,14 +104,19 @@ class TicketTables:
     def overdue(self) -> list[Ticket]:
         return self._select("binding IS NOT NULL AND expires_at <= ?", self.now)
 
-    def undisturbed(self) -> set[str]:
-        """The pending tickets whose calls have nothing to do but wait."""
-        rows = self._tx.run(
-            "SELECT id FROM tickets t WHERE state = 'pending' AND expires_at > ? AND NOT EXISTS"
-            " (SELECT 1 FROM tickets WHERE binding = t.binding AND state <> 'pending')",
-            self.now,
-        )
-        return {ticket_id for (ticket_id,) in rows}
+    def undisturbed(self, ticket_ids: list[str]) -> set[str]:
+        """Those of the tickets whose calls have nothing to do but wait."""
+        found: set[str] = set()
+        for start in range(0, len(ticket_ids), _IDS_AT_ONCE):
+            some = ticket_ids[start : start + _IDS_AT_ONCE]
+            rows = self._tx.run(
+                f"SELECT id FROM tickets t WHERE id IN ({', '.join('?' * len(some))}) AND expires_at > ?"
+                " AND state = 'pending'"
+                " AND NOT EXISTS (SELECT 1 FROM tickets WHERE binding = t.binding AND state <> 'pending')",
+                *(*some, self.now),
+            )
+            found.update(ticket_id for (ticket_id,) in rows)
+        return found
 
     def details(self, ticket_id: str) -> Details:
         [row] = self._tx.run("SELECT context, arguments FROM ticket_details WHERE ticket_id = ?", ticket_id)
@@ -119,7 +129,7 @@ class TicketTables:
             " WHERE state = 'pending' AND subject = ?",
             subject,
         )
-        return count, size
+        return count, int(size)
 
     def _select(self, condition: str, *values: object) -> list[Ticket]:
         rows = self._tx.run(f"SELECT * FROM tickets WHERE {condition} ORDER BY created_at, id", *values)
@@ -142,6 +152,13 @@ class TicketTables:
             self._tx.run("DELETE FROM continuations WHERE id = ?", row_id)
             return json.loads(approval), expires_at
         return None
+
+    def labels(self) -> list[Label]:
+        return everyones(self._tx)
+
+    def clear_labels(self, subject: str) -> list[str]:
+        """Returns their names. They are gone CLEARING_SECONDS later."""
+        return clear(self._tx, subject)
 
     def add_step(
         self, ticket_id: str, event: str, fields: dict[str, Any], recorder: str, *, taken: bool

@@ -1,0 +1,202 @@
+"""The PostgreSQL back end. Advisory locks order the writes, and the server's clock is every replica's."""
+
+import hashlib
+import os
+import re
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from tollhouse.errors import Unavailable, UsageError
+from tollhouse.store import schema
+from tollhouse.store.database import EVERYTHING, Database, Mode, T, Transaction, Unreachable
+
+WAIT_SECONDS = 5.0
+# A replica that freezes with a lock is cut off before those that wait for the lock give up.
+FROZEN_SECONDS = 4.0
+_DEFAULTS = {"connect_timeout": 3, "application_name": "tollhouse"}
+_TYPES = {"serial": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY", "bytes": "BYTEA"}
+# libpq gives no SQLSTATE for a failure to connect.
+_WRONG_SETTINGS = re.compile(
+    r"authentication failed|no password supplied|does not exist|pg_hba|invalid .* value"
+)
+
+_Connection = psycopg.Connection[tuple[Any, ...]]
+
+
+class _Transaction:
+    def __init__(self, connection: _Connection, now: float) -> None:
+        self._connection = connection
+        self.now = now
+
+    def run(self, sql: str, *values: object) -> list[Any]:
+        cursor = self._connection.execute(sql.replace("?", "%s"), values, binary=True)
+        return cursor.fetchall() if cursor.description else []
+
+    def leave_no_trace(self) -> None:
+        """The server's files are left to its vacuum."""
+
+
+class PostgresDatabase(Database):
+    def __init__(self, url: str) -> None:
+        try:
+            self._settings: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url)
+        except (psycopg.Error, UnicodeError):
+            # The library's own text quotes the part that it cannot read, which may be the password.
+            raise UsageError(
+                "store.url has an unknown parameter, or a '%' or '&' to percent-encode"
+            ) from None
+        super().__init__()
+        self._connection: _Connection | None = None
+        self._outage = (0.0, "")
+
+    def _transact(self, work: Callable[[Transaction], T], mode: Mode, scope: str, handed_in: float) -> T:
+        noticed_at, message = self._outage
+        if handed_in < noticed_at:
+            raise Unreachable(message)
+        try:
+            with self._transaction(mode, scope) as transaction:
+                return work(transaction)
+        except (psycopg.Error, schema.TooNew, OSError) as error:
+            self._disconnect()
+            # The first line alone: the details may quote a row.
+            cause = " ".join(str(error).partition("\n")[0].split())
+            message = f"the PostgreSQL store cannot be used: {cause}"
+            if isinstance(error, psycopg.OperationalError | TimeoutError) and not _WRONG_SETTINGS.search(
+                cause
+            ):
+                self._outage = (time.monotonic(), message)
+                raise Unreachable(message) from None
+            raise Unavailable(message) from None
+
+    @contextmanager
+    def _transaction(self, mode: Mode, scope: str) -> Iterator[Transaction]:
+        if self._connection and (self._connection.closed or _has_ended(self._connection)):
+            self._disconnect()
+        connection = self._connection or self._connect()
+        with _bounded(connection):
+            # A newer release may have migrated the schema under a running process.
+            state = "SELECT version, date_part('epoch', clock_timestamp()) FROM schema_version"
+            version, now = _last_row(connection, [*_begin(mode, scope), state])
+            schema.check(version)
+            try:
+                yield _Transaction(connection, now)
+            except BaseException:
+                # A line that has died must not hide why.
+                with suppress(psycopg.OperationalError):
+                    connection.rollback()
+                raise
+            connection.commit()
+
+    def _connect(self) -> _Connection:
+        # No prepared statement or setting outlives a transaction, so a pooler may stand in between.
+        self._connection = psycopg.connect(**self._settings, autocommit=True, prepare_threshold=None)
+        with _bounded(self._connection):
+            _migrate(self._connection)
+        return self._connection
+
+    def _disconnect(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            connection.close()
+
+
+def _begin(mode: Mode, scope: str) -> list[str]:
+    # A write must see what was committed while it waited for its lock, whatever the server's default.
+    level = "REPEATABLE READ READ ONLY" if mode == "read" else "READ COMMITTED"
+    statements = [
+        f"BEGIN ISOLATION LEVEL {level}",
+        "SET LOCAL search_path = tollhouse",
+        f"SET LOCAL statement_timeout = {round(WAIT_SECONDS * 1000)}",
+        f"SET LOCAL idle_in_transaction_session_timeout = {round(FROZEN_SECONDS * 1000)}",
+    ]
+    if mode == "write":
+        statements.append("SET LOCAL synchronous_commit = off")
+    if mode != "read":
+        if scope != EVERYTHING:
+            statements.append(f"SELECT pg_advisory_xact_lock_shared({_lock_key(EVERYTHING)})")
+        statements.append(f"SELECT pg_advisory_xact_lock({_lock_key(scope)})")
+    return statements
+
+
+def _lock_key(scope: str) -> int:
+    """Replicas of different releases depend on this staying as it is."""
+    return int.from_bytes(hashlib.sha256(f"tollhouse {scope}".encode()).digest()[:7])
+
+
+def _last_row(connection: _Connection, statements: list[str]) -> tuple[Any, ...]:
+    """All in one round trip."""
+    cursor = connection.execute("; ".join(statements))
+    while cursor.nextset():
+        pass
+    row = cursor.fetchone()
+    if row is None:
+        raise psycopg.DataError("the table tollhouse.schema_version is empty")
+    return row
+
+
+def _migrate(connection: _Connection) -> None:
+    # From the catalogue's tables, since to_regclass may answer from a cache older than the lock.
+    present = (
+        "SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'tollhouse'),"
+        " EXISTS (SELECT FROM pg_tables WHERE schemaname = 'tollhouse' AND tablename = 'schema_version')"
+    )
+    current = "SELECT version FROM tollhouse.schema_version"
+    _, has_tables = _last_row(connection, [present])
+    if has_tables and _last_row(connection, [current])[0] >= len(schema.MIGRATIONS):
+        return
+    has_schema, has_tables = _last_row(connection, [*_begin("durable", EVERYTHING), present])
+    # IF NOT EXISTS would need the right to create schemas even where an administrator has made this one.
+    if not has_schema:
+        connection.execute("CREATE SCHEMA tollhouse")
+    if not has_tables:
+        connection.execute("CREATE TABLE schema_version AS SELECT 0 AS version")
+    [version] = _last_row(connection, [current])
+    for statement in schema.upgrade(version, _TYPES):
+        connection.execute(statement)
+    connection.execute("UPDATE schema_version SET version = %s", [len(schema.MIGRATIONS)])
+    connection.commit()
+
+
+def _line_of(connection: _Connection) -> socket.socket:
+    return socket.socket(fileno=os.dup(connection.fileno()))
+
+
+def _has_ended(connection: _Connection) -> bool:
+    """A server that restarts or drops an idle connection says so, and otherwise it sends nothing unasked."""
+    with _line_of(connection) as line:
+        try:
+            line.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+        except OSError as error:
+            return not isinstance(error, BlockingIOError)
+    return True
+
+
+@contextmanager
+def _bounded(connection: _Connection) -> Iterator[None]:
+    """libpq would wait for ever on a server that has frozen, so the line is cut under it."""
+    timed_out = threading.Event()
+
+    def cut() -> None:
+        timed_out.set()
+        with suppress(OSError):
+            line.shutdown(socket.SHUT_RDWR)
+
+    with _line_of(connection) as line:
+        timer = threading.Timer(WAIT_SECONDS, cut)
+        timer.start()
+        try:
+            yield
+        except psycopg.Error:
+            if timed_out.is_set():
+                raise TimeoutError(f"no answer within {WAIT_SECONDS:g} s") from None
+            raise
+        finally:
+            timer.cancel()
+            timer.join()

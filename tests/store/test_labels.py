@@ -1,0 +1,144 @@
+import asyncio
+
+import pytest
+
+from tests.approvals.desk import eventually
+from tests.store.databases import config_of, connect
+from tollhouse.errors import Unavailable
+from tollhouse.store import TicketTables, labels, open_store
+
+BOTH = ("private_data", "untrusted_input")
+
+
+@pytest.fixture
+async def other(store, place):
+    opened = await open_store(config_of(place))
+    yield opened
+    await opened.close()
+
+
+@pytest.fixture
+def no_polling(monkeypatch):
+    monkeypatch.setattr(labels, "SYNC_SECONDS", 600)
+
+
+def stored(place):
+    with connect(place) as database:
+        return database.execute("SELECT subject, name FROM labels ORDER BY 1, 2").fetchall()
+
+
+@pytest.mark.parametrize("required", [True, False])
+async def test_a_new_label_is_stored_before_add_returns(
+    no_polling, store, other, place, required, monkeypatch
+):
+    monkeypatch.setattr(labels, "GRACE_SECONDS", 600)
+    await store.add_labels("ann", ["untrusted_input"], 600, required=required)
+    await store.add_labels("ann", reversed(BOTH), 600, required=required)
+    assert stored(place) == [("ann", name) for name in BOTH]
+    assert await other.labels_of("ann") == other.known_labels("ann") == store.known_labels("ann") == BOTH
+    assert await other.labels_of("bob") == ()
+
+
+async def test_labels_are_known_at_once_after_a_restart(store, place):
+    await store.add_labels("ann", BOTH, 600)
+    await store.close()
+    restarted = await open_store(config_of(place))
+    assert restarted.known_labels("ann") == BOTH
+    await restarted.close()
+
+
+async def test_other_processes_come_to_know_a_label_unasked(store, other):
+    await store.add_labels("ann", BOTH, 600)
+    assert await eventually(lambda: other.known_labels("ann")) == BOTH
+
+
+async def test_a_recent_label_costs_no_query_and_lasts_its_full_time(
+    clock, no_polling, store, other, monkeypatch
+):
+    await store.add_labels("ann", BOTH, 3600)
+    with monkeypatch.context() as patch:
+        patch.setattr(store._database, "_submit", None)
+        for _ in range(2):
+            clock.now += 29
+            with pytest.raises(StopIteration):
+                store.add_labels("ann", BOTH, 3600).send(None)
+    clock.now += 3599
+    assert await other.labels_of("ann") == BOTH
+    await store.add_labels("ann", ["private_data"], 3600)
+    await other.add_labels("ann", ["private_data"], 1)
+    clock.now += 3599
+    assert await other.labels_of("ann") == store.known_labels("ann") == ("private_data",)
+    clock.now += 62
+    assert await other.labels_of("ann") == store.known_labels("ann") == ()
+
+
+async def test_many_callers_share_their_writes(no_polling, store, place, monkeypatch):
+    submit, modes = store._database._submit, []
+    monkeypatch.setattr(store._database, "_submit", lambda *job: modes.append(job[1]) or submit(*job))
+    await asyncio.gather(*(store.add_labels(f"agent {n % 150}", BOTH, 600) for n in range(600)))
+    assert len(stored(place)) == 300
+    assert modes.count("durable") == 2
+
+
+async def test_a_label_added_after_a_clearing_is_kept_by_a_process_that_missed_it(
+    clock, no_polling, store, other
+):
+    await store.add_labels("ann", BOTH, 3600)
+    assert await other.change_tickets(lambda tables: tables.clear_labels("ann")) == list(BOTH)
+    clock.now += labels.CLEARING_SECONDS
+    assert await other.read_tickets(TicketTables.labels) == []
+    await store.add_labels("ann", ["private_data"], 3600)
+    assert await store.labels_of("ann") == ("private_data",)
+    await store.close()
+    assert await other.labels_of("ann") == ("private_data",)
+
+
+async def test_other_processes_come_to_know_a_clearing(clock, store, other):
+    await store.add_labels("ann", BOTH, 3600)
+    await other.change_tickets(lambda tables: tables.clear_labels("ann"))
+    clock.now += 100
+    await eventually(lambda: store.known_labels("ann") == ())
+
+
+async def test_a_label_that_could_not_be_stored_is_known_here_and_stored_later(store, other, place):
+    await store.add_labels("ann", ["untrusted_input"], 600)
+    with connect(place) as database:
+        database.execute("ALTER TABLE labels RENAME TO elsewhere")
+        with pytest.raises(Unavailable):
+            await store.add_labels("ann", BOTH, 600)
+        with pytest.raises(Unavailable):
+            await store.labels_of("ann")
+        await store.add_labels("ann", ["untrusted_input"], 600)
+        with pytest.raises(StopIteration):
+            store.add_labels("bob", ["untrusted_input"], 600, required=False).send(None)
+        assert (store.known_labels("ann"), store.known_labels("bob")) == (BOTH, ("untrusted_input",))
+        database.execute("ALTER TABLE elsewhere RENAME TO labels")
+    await eventually(lambda: other.labels_of("bob"))
+    assert await other.labels_of("ann") == BOTH
+
+
+async def test_a_store_that_hangs_holds_up_only_required_labels(store, place):
+    with connect(place) as database:
+        database.execute("BEGIN")
+        database.execute("LOCK labels" if isinstance(place, str) else "DELETE FROM labels")
+        required = asyncio.create_task(store.add_labels("ann", BOTH, 600))
+        await store.add_labels("bob", ["untrusted_input"], 600, required=False)
+        with pytest.raises(StopIteration):
+            store.add_labels("eve", ["untrusted_input"], 600, required=False).send(None)
+        assert not required.done()
+        database.execute("COMMIT")
+    await required
+    await eventually(lambda: len(stored(place)) == 4)
+
+
+async def test_a_name_that_cannot_be_stored_harms_no_other(store):
+    with pytest.raises(Unavailable, match="NUL"):
+        await store.add_labels("a\0", BOTH, 600)
+    await store.add_labels("é?%s'", BOTH, 600)
+    assert await store.labels_of("é?%s'") == BOTH
+
+
+async def test_a_closed_store_takes_no_label(store):
+    await store.close()
+    with pytest.raises(Unavailable, match="closed"):
+        await store.add_labels("ann", BOTH, 600)

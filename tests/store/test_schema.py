@@ -1,0 +1,94 @@
+import asyncio
+import re
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+
+from tests.approvals.desk import BOB, approved, listed, request, running
+from tests.store.databases import config_of, connect
+from tollhouse.approvals import Verdict
+from tollhouse.errors import Unavailable, UsageError
+from tollhouse.store import KeyClaim, open_store, schema
+
+MIGRATIONS = schema.MIGRATIONS
+
+
+async def test_a_newer_schema_is_refused_in_use_and_at_open(store, place, monkeypatch):
+    with monkeypatch.context() as newer_release:
+        newer_release.setattr(schema, "MIGRATIONS", (*MIGRATIONS, ()))
+        await (await open_store(config_of(place))).close()
+    with pytest.raises(Unavailable, match="newer Tollhouse"):
+        await store.take_rate("ann", "search", 1, 60)
+    with pytest.raises(UsageError, match=rf"newer Tollhouse wrote it \(schema {len(MIGRATIONS) + 1}"):
+        await open_store(config_of(place))
+
+
+def restore_version_1(place):
+    script = Path(__file__).with_name("version_1.sql").read_text()
+    with connect(place) as database:
+        if isinstance(place, Path):
+            script = script.replace("{serial}", "INTEGER PRIMARY KEY AUTOINCREMENT").replace(
+                "{bytes}", "BLOB"
+            )
+            database.executescript(f"BEGIN; {script} PRAGMA user_version = 1; COMMIT")
+        else:
+            script = script.replace("{serial}", "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY")
+            script = re.sub(r"\bX'", r"'\\x", script.replace("{bytes}", "BYTEA"))
+            database.execute(
+                f"CREATE SCHEMA tollhouse; {script} CREATE TABLE schema_version AS SELECT 1 AS version"
+            )
+
+
+async def test_a_migration_is_applied_whole_or_not_at_all(store, place, monkeypatch):
+    await store.claim_key("ann", "k", "f", 600)
+    await store.close()
+    addition = "CREATE TABLE additions (name TEXT)"
+    monkeypatch.setattr(schema, "MIGRATIONS", (*MIGRATIONS, (addition, "NOT SQL")))
+    with pytest.raises(UsageError, match="syntax error"):
+        await open_store(config_of(place))
+
+    monkeypatch.setattr(schema, "MIGRATIONS", (*MIGRATIONS, (addition,)))
+    migrated = await open_store(config_of(place))
+    assert await migrated.peek_key("ann", "k", "f") == KeyClaim("running")
+    await migrated.close()
+    with connect(place) as database:
+        assert database.execute("SELECT * FROM additions").fetchall() == []
+
+
+async def test_what_has_expired_leaves_the_tables(clock, store, place):
+    await store.take_rate("ann", "search", 1, 60)
+    await store.claim_key("ann", "k", "f", 600)
+    async with running(place) as (approvals, _):
+        await approved(approvals, request())
+        await approvals.expect_continuation(request(), await approvals.obtain(request()), "state")
+    await store.add_labels("ann", ["private_data"], 60)
+    clock.now += 2 * 86_400
+    async with running(place) as (approvals, _):
+        await asyncio.sleep(0)
+        await approvals.pending(BOB)
+    with connect(place) as database:
+        tables = re.findall(r"CREATE TABLE (\w+)", str(MIGRATIONS))
+        assert [table for table in tables if database.execute(f"SELECT 1 FROM {table}").fetchall()] == []
+
+
+async def test_a_version_1_store_opens_with_everything_in_it(clock, place):
+    restore_version_1(place)
+
+    store = await open_store(config_of(place))
+    assert await store.take_rate("ann", "search", 1, 60) == 60
+    assert store.known_labels("ann") == ("private_data",)
+    assert await store.claim_key("ann", "k", "f", 30) == KeyClaim("done", b'{"ok":true}')
+    await store.close()
+
+    async with running(place) as (approvals, log):
+        half_approved = request(arguments={"n": Decimal("1.10")}, required=[("approvers", 2)])
+        [ticket] = await listed(approvals)
+        assert (ticket["arguments"], ticket["approved_by"]) == ({"n": 1.1}, ["ann"])
+        await approvals.answer(ticket["id"], BOB, approve=True)
+        assert (await approvals.obtain(half_approved)).approvers == ("ann", "bob")
+        assert (await approvals.obtain(request(tool="asks", continuation="state"))).status == "approved"
+        assert await approvals.obtain(request(tool="refused")) == Verdict(
+            "denied", "apr_0000000000000003", ("ann",), "no"
+        )
+    assert "denied" in log.events
