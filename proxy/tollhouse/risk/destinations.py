@@ -69,7 +69,7 @@ _AUTHORITY = re.compile(r"[^/?#]*")
 _DISPUTED = re.compile(r"[\\\x00-\x20\x7f]|@.*@")
 _HOST_PARAMETER = re.compile(r"[?&;](?:host|hostaddr|servername)=(?!/|%2f)", re.I)
 _SCP = re.compile(r"(?:([^\s/:]{1,256})@)?(\[[^\]/]{1,64}\]|[^\s/:@]{1,256}):(?!\d++(?:$|[/?#,]))")
-_NEXT_URL = re.compile(rf"[\s,](?=(?:{'|'.join(_DEFAULT_PORTS)})://)", re.I)
+_NEXT_URL = re.compile(rf"[\s,](?=\w{{2,16}}+://)(?=(?:{'|'.join(_DEFAULT_PORTS)})://)", re.I)
 # Clients escape a space in a path or query, and go ahead.
 _URL_WITH_PATH = re.compile(r"https?://[^\s/?#]++[/?#]", re.I)
 _TWO_SLASHES = re.compile(r"[/\\][\t\r\n]*+[/\\]")

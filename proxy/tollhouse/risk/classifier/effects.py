@@ -22,6 +22,16 @@ _INFRASTRUCTURE = vocabulary("terraform tofu pulumi kubectl helm manifest stack 
 _HARMLESS_IN_A_READ = verbs.RUN | vocabulary("pull commit link")
 _PLACES = vocabulary("path dir directory folder filename destination dest output target save")
 _KEEPS = re.compile(r"\b(?:sav|stor|writ|import|creat|local|disk|director|folder|archive|into\b)", re.I)
+# Not "disabled in read-only mode", which a write says.
+_READ_ONLY = re.compile(
+    r"(?:^|[.(] ?|\b(?:this|it|tool|operation) is (?:a )?)(read[- ]only)(?:[.):]|$| (?:tool|operation)\b)",
+    re.I,
+)
+_LOOKS = re.compile(
+    r"(?:(?:perform|run|do|take|capture)(?:e?s)? an? (?:\w+ ){0,2}|(?:web|semantic|full-text|keyword) )"
+    r"(?:search|lookup|screenshot)\b",
+    re.I,
+)
 _SIDE_EFFECT = re.compile(
     r"(?:^|[.!;]\s+|\b(?:and|also|then|it|tool|will|which) (?:will |also )?)"
     r"(creates|deletes|removes|modifies|overwrites|saves|writes|stores|uploads|marks|consumes)\b"
@@ -54,6 +64,14 @@ def _reading(tool: ToolText) -> Signal | None:
         return signal("low", "name", f'"{verb}" reads')
     if said in verbs.READ and (verb != said or verb not in verbs.READ_IN_PROSE):
         return signal("low", "description", f'"{said}" reads')
+    if match := _READ_ONLY.search(tool.description):
+        return signal("low", "description", f'says "{match[1].lower()}"')
+    if (
+        verb in (None, *verbs.PERHAPS_READ)
+        and _LOOKS.match(tool.summary)
+        and not _has_somewhere_to_write(tool)
+    ):
+        return signal("low", "description", "says that it looks something up")
     if (said in verbs.FETCH or _only_hands_back(tool)) and not _has_somewhere_to_write(tool):
         return signal("low", "description", f'"{said}" reads, and it names no place to write')
     if (

@@ -33,6 +33,11 @@ _QUERY_LANGUAGE = re.compile(
 _TO_RUN = re.compile(
     r"\bto (?:be )?(?:run|execute|evaluate|inject)|\bexecuted\b|\bevaluated\b|\bexecutable\b", re.I
 )
+_CODE_TO_RUN = re.compile(
+    rf"^(?:(?!of |for |in |where )\S+ ){{0,3}}(?:{'|'.join(sorted(_CODE))})"
+    r" to (?:be )?(?:run|execut|evaluat)",
+    re.I,
+)
 _PROGRAMMING = re.compile(
     r"\b(?:javascript|js|typescript|python|shell|bash|powershell|ruby|lua|applescript|code|script)\b", re.I
 )
@@ -69,7 +74,9 @@ def execution(tool: ToolText) -> Iterator[Signal]:
 
 
 def _by_name(tool: ToolText, takes_text: bool) -> str | None:
-    runs = tool.verb in verbs.RUN or not {"execute", "exec", "eval"}.isdisjoint(tool.name[-1:])
+    # In a name that reads, as in get_exec_command, these words are its topic.
+    acting = tool.name[-1:] if tool.verb in verbs.READ else tool.name
+    runs = tool.verb in verbs.RUN or not {"execute", "exec", "eval"}.isdisjoint(acting)
     code = next((word for word in tool.name if word in _CODE), None)
     if runs and (what := code or next((word for word in tool.name if word in _QUERIES), None)):
         return f'runs "{what}"'
@@ -105,6 +112,8 @@ def _kind(parameter: Parameter, tool: ToolText) -> str | None:
     if last in _COMMAND_PARAMETERS and not only_reads:
         return "a command"
     if last in _LANGUAGES and not only_reads:
+        return "code"
+    if _CODE_TO_RUN.search(parameter.description) and last not in ("id", "name", "language"):
         return "code"
     if last in _CODE_PARAMETERS and _is_code(parameter, last, tool, bool(will_run)):
         return "code"

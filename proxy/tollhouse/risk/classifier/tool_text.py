@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any
 
 from tollhouse.risk import verbs
@@ -21,7 +21,7 @@ _WORD = re.compile(r"[a-z][a-z_]*")
 _INTRODUCTION = vocabulary(
     """this the a an tool function endpoint method use used it to is will can you allows lets that for when
     need want helps efficiently quickly recursively safely directly automatically just simply batch bulk
-    purpose description deprecated beta experimental preview readonly only"""
+    purpose description deprecated beta experimental preview readonly only tools perform performs"""
 )
 
 _DETERMINERS = vocabulary("a an the all one your this")
@@ -54,7 +54,9 @@ class ToolText:
         self.verb = self._name_verb()
         schema = definition.get("inputSchema")
         self.has_schema = isinstance(schema, dict) and bool(schema)
-        self.parameters = _parameters(schema, dict(_DOCUMENTED.findall(self.description)))
+        documented = dict(_DOCUMENTED.findall(self.description))
+        stand_in = {"properties": dict.fromkeys(documented)}
+        self.parameters = _parameters(schema if self.has_schema else stand_in, documented)
 
     @property
     def is_ordinary_write(self) -> bool:
@@ -90,6 +92,8 @@ def _leading_verb(words: list[str]) -> str | None:
     if words[:2] == ["read", "only"]:
         words = words[2:]
     word = next((word for word in words if word not in _INTRODUCTION), "")
+    if word.endswith("ing") and ("for", word) in pairwise(words):  # "A tool for listing"
+        return base_form(word[:-3]) or base_form(word[:-3] + "e") or base_form(word[:-4])
     return base_form(word)
 
 
