@@ -132,8 +132,9 @@ async def test_a_store_that_hangs_holds_up_only_required_labels(store, place):
 
 
 async def test_a_name_that_cannot_be_stored_harms_no_other(store):
-    with pytest.raises(Unavailable, match="NUL"):
-        await store.add_labels("a\0", BOTH, 600)
+    for subject in ("a\0", "\ud800", "é" * 1024):
+        with pytest.raises(Unavailable, match="2,048 bytes of text, without a NUL"):
+            await store.add_labels(subject, BOTH, 600)
     await store.add_labels("é?%s'", BOTH, 600)
     assert await store.labels_of("é?%s'") == BOTH
 

@@ -1,8 +1,10 @@
 import asyncio
 import logging
+import random
 import threading
 import time
 import traceback
+from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
 import pytest
@@ -92,23 +94,50 @@ async def test_a_frozen_server_fails_the_whole_queue_at_once(server, store, monk
     assert await store.take_rate("ann", "search", 1, 60) is None
 
 
-async def test_a_replica_that_freezes_in_a_transaction_is_cut_off_and_blocks_no_principal(
-    store, place, monkeypatch
-):
-    frozen = await open_store(config_of(place))
-    for opened in (store, frozen):
-        await asyncio.sleep(0)
-        await opened.check()
-    monkeypatch.setattr(postgres, "FROZEN_SECONDS", 2)
+@asynccontextmanager
+async def frozen_replica(place, cut_off_after, monkeypatch):
+    """Gives the outcome of a change to tickets that stands still until the block ends."""
+    replica = await open_store(config_of(place))
     inside, thaw = threading.Event(), threading.Event()
-    stuck = asyncio.create_task(frozen.change_tickets(lambda tables: (inside.set(), thaw.wait(30))))
-    await eventually(inside.is_set)
-    assert await store.take_rate("ann", "search", 1, 60) is None
-    assert await store.change_tickets(lambda tables: "my turn") == "my turn"
-    thaw.set()
+    await swept(replica)
+    with monkeypatch.context() as patch:
+        patch.setattr(postgres, "FROZEN_SECONDS", cut_off_after)
+        patch.setattr(postgres, "WAIT_SECONDS", 60)
+        stuck = asyncio.create_task(replica.change_tickets(lambda tables: inside.set() or thaw.wait(60)))
+        await eventually(inside.is_set)
+    try:
+        yield stuck
+    finally:
+        thaw.set()
+        await replica.close()
+
+
+async def swept(store):
+    """The sweep at start-up takes every lock."""
+    await asyncio.sleep(0)
+    await store.check()
+
+
+async def test_a_replica_that_freezes_with_the_tickets_blocks_no_rate_limit(store, place, monkeypatch):
+    await swept(store)
+    async with frozen_replica(place, 60, monkeypatch) as stuck:
+        assert await store.take_rate("ann", "search", 1, 60) is None
+    assert await stuck
+
+
+async def test_a_replica_that_stays_frozen_is_cut_off(store, place, monkeypatch):
+    async with frozen_replica(place, 1, monkeypatch) as stuck:
+        assert await store.change_tickets(lambda tables: "my turn") == "my turn"
     with pytest.raises(Unavailable):
         await stuck
-    await frozen.close()
+
+
+async def test_a_value_that_the_server_refuses_fails_one_call_alone(store):
+    names = [random.Random(0).randbytes(5000).hex(), "\0", "search"]
+    outcomes = await asyncio.gather(
+        *(store.take_rate("ann", name, 1, 60) for name in names), return_exceptions=True
+    )
+    assert [type(outcome) for outcome in outcomes] == [Unavailable, Unavailable, type(None)]
 
 
 async def test_labels_keep_their_length_on_a_replica_with_a_wrong_clock(store, place, monkeypatch):

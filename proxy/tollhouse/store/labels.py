@@ -24,6 +24,8 @@ GRACE_SECONDS = 0.25
 # A change is dated before it commits, so each look at the changes starts this much before the last.
 _OVERLAP_SECONDS = 15.0
 _LABELS_AT_ONCE = 200
+# PostgreSQL's indexes take entries of up to 2,704 bytes.
+_LONGEST_KEY = 2048
 
 
 class Label(NamedTuple):
@@ -104,8 +106,12 @@ class Labels:
 
     def _queue(self, subject: str, name: str, until: float) -> None:
         # PostgreSQL would refuse it, and with it everyone else's labels in the same write.
-        if "\0" in subject + name:
-            raise Unavailable("a label cannot be stored: its name or its principal holds a NUL character")
+        key = (subject + name).encode(errors="replace")
+        if len(key) > _LONGEST_KEY or b"\0" in key or key.decode() != subject + name:
+            raise Unavailable(
+                "a label cannot be stored: with its principal's name it must be "
+                f"at most {_LONGEST_KEY:,} bytes of text, without a NUL character"
+            )
         unsaved = self._unsaved.setdefault(subject, {})
         unsaved[name] = max(until, unsaved.get(name, 0))
 

@@ -68,9 +68,7 @@ class PostgresDatabase(Database):
             # The first line alone: the details may quote a row.
             cause = " ".join(str(error).partition("\n")[0].split())
             message = f"the PostgreSQL store cannot be used: {cause}"
-            if isinstance(error, psycopg.OperationalError | TimeoutError) and not _WRONG_SETTINGS.search(
-                cause
-            ):
+            if _is_outage(error):
                 self._outage = (time.monotonic(), message)
                 raise Unreachable(message) from None
             raise Unavailable(message) from None
@@ -105,6 +103,13 @@ class PostgresDatabase(Database):
         connection, self._connection = self._connection, None
         if connection:
             connection.close()
+
+
+def _is_outage(error: Exception) -> bool:
+    # One caller's oversized value must not fail everyone who is queued behind it.
+    if isinstance(error, psycopg.errors.ProgramLimitExceeded) or _WRONG_SETTINGS.search(str(error)):
+        return False
+    return isinstance(error, psycopg.OperationalError | TimeoutError)
 
 
 def _begin(mode: Mode, scope: str) -> list[str]:
