@@ -54,6 +54,8 @@ _tool_names contains name if {
 # METADATA
 # description: For each of input.calls, whether it is refused whatever its arguments and its time.
 # entrypoint: true
+# schemas:
+#   - input.calls: {type: array}
 always_refused := [refused |
 	some call in input.calls
 

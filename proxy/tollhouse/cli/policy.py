@@ -29,5 +29,6 @@ def build(folder: Path, output: Path) -> None:
     Example: tollhouse policy build policy -o bundle.tar.gz
     """
     from tollhouse.policy.build import build_bundle
+    from tollhouse.policy.cache import Cache
 
-    click.echo(build_bundle(folder, output))
+    click.echo(build_bundle(folder, output, Cache(None)))

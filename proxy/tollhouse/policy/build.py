@@ -5,13 +5,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tollhouse.errors import UsageError
 from tollhouse.policy import opa, rego_checks
-from tollhouse.policy.bundle import FORMAT, STOCK_PREFIX, Bundle, read_bundle, write_bundle
+from tollhouse.policy.bundle import FORMAT, Bundle, read_bundle, write_bundle
 from tollhouse.policy.cache import Cache
 from tollhouse.policy.embedded import ON_A_THREAD
 from tollhouse.policy.engine import PREPARED
-from tollhouse.policy.folder import BUILD_KEY, STOCK, Sources, read_folder, stock_rego
+from tollhouse.policy.folder import BUILD_KEY, STOCK, STOCK_PREFIX, Sources, read_folder, stock_rego
 from tollhouse.policy.rego_tree import Module, Ref, Rule, overlap, rules_of
 from tollhouse.policy.steady_rules import steady_modules
 from tollhouse.policy.wasm import Instance, compile_module
@@ -20,39 +19,46 @@ from tollhouse.wire import exact_json
 STOCK_WASM = STOCK / "stock.wasm"
 
 
-def load_policy(path: Path | None, cache: Cache) -> Bundle:
-    """A folder is built, a file is read as a bundle, and no path means the stock policy alone."""
-    if path is None:
-        return build(Sources(), cache)
-    return build(read_folder(path), cache) if path.is_dir() else read_bundle(path)
-
-
 def build(sources: Sources, cache: Cache) -> Bundle:
     """Raises UsageError."""
     team, rules = _team_modules(sources, cache)
     rego = _stock_modules() | team
-    if rego == _stock_modules():
-        wasm = STOCK_WASM.read_bytes()
+    if team:
+        wasm = cache.get(_key(rego, sources.folder), partial(_checked_wasm, rego, sources.folder))
     else:
-        wasm = cache.get(_key(rego, sources.folder), partial(opa.compile_wasm, rego, sources.folder))
+        wasm = STOCK_WASM.read_bytes()
     built = {
         "format": FORMAT,
         "revision": sources.revision,
         "rules_read_labels": any(_may_read_labels(ref) for rule in rules for ref in rule.reads),
         **_prepared(sources.data, cache),
     }
-    return Bundle(sources.folder, {**sources.data, BUILD_KEY: built}, rego, wasm)
+    return Bundle(str(sources.folder), {**sources.data, BUILD_KEY: built}, rego, wasm)
 
 
-def build_bundle(folder: Path, output: Path, cache: Cache | None = None) -> str:
+def build_bundle(folder: Path, output: Path, cache: Cache, signing_key: Path | None = None) -> str:
     """Writes the folder's bundle, and returns its revision. Raises UsageError."""
-    bundle = build(read_folder(folder), cache or Cache(None))
-    write_bundle(bundle, output)
+    bundle = build(read_folder(folder), cache)
+    write_bundle(bundle, output, signing_key)
     return bundle.revision
+
+
+def load_bundle(path: Path, cache: Cache) -> Bundle:
+    """A folder is built, and a file is read as a bundle. Raises UsageError."""
+    return build(read_folder(path), cache) if path.is_dir() else read_bundle(path)
+
+
+def parsed_modules(sources: Sources, cache: Cache) -> list[Module]:
+    return [Module.of(name, _tree(name, text, sources.folder, cache)) for name, text in sources.rego.items()]
 
 
 def build_stock_wasm() -> bytes:
     return opa.compile_wasm(_stock_modules(), STOCK)
+
+
+def _checked_wasm(rego: dict[str, str], folder: Path) -> bytes:
+    opa.check_types(rego, folder)
+    return opa.compile_wasm(rego, folder)
 
 
 def _stock_modules() -> dict[str, str]:
@@ -60,16 +66,12 @@ def _stock_modules() -> dict[str, str]:
 
 
 def _team_modules(sources: Sources, cache: Cache) -> tuple[dict[str, str], list[Rule]]:
-    # OPA takes only a lower-case suffix for Rego.
-    texts = {name[: -len(".rego")] + ".rego": text for name, text in sources.rego.items()}
-    if len(texts) < len(sources.rego) or any(name.startswith(STOCK_PREFIX) for name in texts):
-        raise UsageError(f"{sources.folder}: two Rego files share a name, or one is in {STOCK_PREFIX}")
-    modules = [Module.of(name, _tree(name, text, sources.folder, cache)) for name, text in texts.items()]
+    modules = parsed_modules(sources, cache)
     deciding = [module for module in modules if not module.is_test]
     rules = rules_of(deciding)
     rego_checks.check(sources, modules, rules)
     steady = {STOCK_PREFIX + name: text for name, text in steady_modules(rules).items()}
-    return {module.file: texts[module.file] for module in deciding} | steady, rules
+    return {module.file: sources.rego[module.file] for module in deciding} | steady, rules
 
 
 def _may_read_labels(ref: Ref) -> bool:

@@ -1,4 +1,4 @@
-"""A built policy: one OPA bundle that serves both engines. The same sources give the same bytes."""
+"""A built policy: one OPA bundle that serves both engines. Unsigned, the same sources give the same bytes."""
 
 import gzip
 import io
@@ -17,14 +17,12 @@ from tollhouse.wire import exact_json
 FORMAT = 1
 # Not named in the manifest, or a server would want to run it, and some builds of OPA cannot.
 _WASM = "tollhouse.wasm"
-_MAX_BYTES = 128 * 2**20
-# A team's files keep their paths, so that errors name them. The stock files go beside them.
-STOCK_PREFIX = "tollhouse-stock/"
+MAX_BYTES = 128 * 2**20
 
 
 @dataclass(frozen=True)
 class Bundle:
-    origin: Path
+    origin: str
     data: dict[str, Any]
     rego: dict[str, str]
     wasm: bytes
@@ -39,22 +37,26 @@ class Bundle:
         for path, text in self.rego.items():
             for number, line in enumerate(text.split("\n"), 1):
                 if call.match(line):
-                    return f"{self.origin / path}:{number}"
-        return str(self.origin)
+                    return f"{self.origin}/{path}:{number}"
+        return self.origin
 
 
-def write_bundle(bundle: Bundle, path: Path) -> None:
+def write_bundle(bundle: Bundle, path: Path, signing_key: Path | None = None) -> None:
     packages = {
         name for text in bundle.rego.values() for name in re.findall(r"(?m)^\s*package\s+(\w+)", text)
     }
     # The bundle owns only its own parts of `data`, so a server can have `system.authz` beside it.
     roots = sorted((RESERVED | packages | bundle.data.keys()) - {"system"})
     files = {
-        ".manifest": exact_json.dumps({"revision": bundle.revision, "roots": roots, "rego_version": 1}),
-        "data.json": exact_json.dumps(bundle.data, sort_keys=True),
+        ".manifest": _canonical({"revision": bundle.revision, "roots": roots, "rego_version": 1}),
+        "data.json": _canonical(bundle.data),
         _WASM: bundle.wasm,
         **{name: text.encode() for name, text in bundle.rego.items()},
     }
+    if signing_key:
+        from tollhouse.policy import signing
+
+        files[signing.SIGNATURES] = signing.signatures(files, signing.private_key(signing_key))
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         for name, content in sorted(files.items()):
@@ -68,32 +70,49 @@ def write_bundle(bundle: Bundle, path: Path) -> None:
         raise UsageError(f"{path}: {error.strerror}") from None
 
 
-def read_bundle(path: Path) -> Bundle:
+def read_bundle(path: Path, public_key: Path | None = None) -> Bundle:
     """Raises UsageError."""
     try:
-        files = _unpacked(path)
-        data = exact_json.loads(files["data.json"])
-        found, _ = data[BUILD_KEY]["format"], data[BUILD_KEY]["revision"]
-        if found != FORMAT:
-            raise UsageError(f"{path}: this bundle has format {found}; it needs a newer Tollhouse")
-        rego = {name: content.decode() for name, content in files.items() if name.endswith(".rego")}
-        return Bundle(path, data, rego, files[_WASM])
-    except (gzip.BadGzipFile, zlib.error, tarfile.TarError, EOFError, LookupError, ValueError, TypeError):
-        raise UsageError(
-            f"{path}: expected a policy folder, or a whole bundle from `tollhouse policy build`"
-        ) from None
+        with path.open("rb") as file:
+            return parse_bundle(file.read(MAX_BYTES), str(path), public_key)
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None
 
 
-def _unpacked(path: Path) -> dict[str, bytes]:
-    with gzip.open(path) as file:
-        content = file.read(_MAX_BYTES + 1)
-    if len(content) > _MAX_BYTES:
-        raise UsageError(f"{path}: the bundle unpacks to more than {_MAX_BYTES // 2**20} MiB")
+def parse_bundle(content: bytes, origin: str, public_key: Path | None) -> Bundle:
+    """Raises UsageError. With a key, no file is parsed before the signature has been checked."""
+    try:
+        files = _unpacked(content, origin)
+        if public_key:
+            from tollhouse.policy import signing
+
+            signing.verify(files, signing.public_key(public_key), origin)
+        data = exact_json.loads(files["data.json"])
+        found, _ = data[BUILD_KEY]["format"], data[BUILD_KEY]["revision"]
+        if found != FORMAT:
+            raise UsageError(f"{origin}: this bundle has format {found}; it needs a newer Tollhouse")
+        rego = {name: content.decode() for name, content in files.items() if name.endswith(".rego")}
+        return Bundle(origin, data, rego, files[_WASM])
+    except (gzip.BadGzipFile, zlib.error, tarfile.TarError, EOFError, LookupError, ValueError, TypeError):
+        raise UsageError(
+            f"{origin}: expected a policy folder, or a whole bundle from `tollhouse policy build`"
+        ) from None
+
+
+def _unpacked(packed: bytes, origin: str) -> dict[str, bytes]:
+    with gzip.open(io.BytesIO(packed)) as file:
+        content = file.read(MAX_BYTES + 1)
+    if len(content) > MAX_BYTES:
+        raise UsageError(f"{origin}: the bundle unpacks to more than {MAX_BYTES // 2**20} MiB")
     with tarfile.open(fileobj=io.BytesIO(content), mode="r:") as archive:
         return {
             member.name.lstrip("/"): content[member.offset_data : member.offset_data + member.size]
             for member in archive
             if member.isfile()
         }
+
+
+def _canonical(value: Any) -> bytes:
+    """The form that OPA hashes. Go escapes two more characters than JSON asks."""
+    text = exact_json.dumps(value, sort_keys=True)
+    return text.replace("\u2028".encode(), rb"\u2028").replace("\u2029".encode(), rb"\u2029")

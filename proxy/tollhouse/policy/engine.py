@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from typing import Any, Protocol, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 import msgspec
 from msgspec.structs import force_setattr
@@ -20,6 +20,14 @@ ENTRYPOINTS = (DECISION, OFFERS, ALWAYS_REFUSED, PREPARED)
 _CALLS_PER_QUESTION = 250
 
 T = TypeVar("T")
+
+
+class ReloadEvent(NamedTuple):
+    outcome: Literal["loaded", "rejected"]
+    # The one that serves from now on. None if there has not been a good one yet.
+    revision: str | None
+    # Why it was rejected. It may have several lines.
+    cause: str | None = None
 
 
 class Policy(Protocol):
@@ -52,10 +60,7 @@ class Engine(ABC):
     async def close(self) -> None: ...
 
     async def decide(self, input: dict[str, Any]) -> Decision:
-        raw = await self.evaluate(DECISION, _encoded(input))
-        decision = _decoded(_decision, raw, "decision")
-        force_setattr(decision, "raw", raw)
-        return decision
+        return decision_from(await self.evaluate(DECISION, _encoded(input)))
 
     async def offers(self) -> Offers:
         return _decoded(_offers, await self.evaluate(OFFERS, b"{}"), "list of offers")
@@ -68,6 +73,13 @@ class Engine(ABC):
         if len(refused) != len(inputs):
             raise Unavailable(f"the policy answered for {len(refused)} of {len(inputs)} tools")
         return refused
+
+
+def decision_from(raw: bytes) -> Decision:
+    """Raises Unavailable."""
+    decision = _decoded(_decision, raw, "decision")
+    force_setattr(decision, "raw", raw)
+    return decision
 
 
 def _encoded(input: dict[str, Any]) -> bytes:

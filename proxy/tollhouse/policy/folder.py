@@ -18,6 +18,8 @@ from tollhouse.policy.pins import PINS, Pins
 from tollhouse.wire import exact_json
 
 STOCK = Path(__file__).parent / "stock"
+# In a bundle, a team's files keep their paths, so that errors name them. The stock files go beside them.
+STOCK_PREFIX = "tollhouse-stock/"
 CONTRACTS = "capabilities.yaml"
 BUILD_KEY = "tollhouse_build"
 # The parts of `data` that the stock policy or OPA itself reads.
@@ -56,14 +58,18 @@ def stock_rego() -> dict[str, str]:
 def read_folder(folder: Path) -> Sources:
     """Raises UsageError."""
     try:
-        files = _files(folder)
+        files = list_files(folder)
         contracts, pins = (_named(name, files, folder) for name in (CONTRACTS, PINS))
         data = load_model(contracts, Capabilities).as_data() if contracts else {}
         data |= load_model(pins, Pins).as_data() if pins else {}
-        rego = {}
+        rego: dict[str, str] = {}
         for path in files:
             if path.suffix.lower() == ".rego":
-                rego[path.relative_to(folder).as_posix()] = _text(path)
+                # OPA takes only a lower-case suffix.
+                name = path.relative_to(folder).with_suffix(".rego").as_posix()
+                if name in rego or name.startswith(STOCK_PREFIX):
+                    raise UsageError(f"{path}: another Rego file has this name, or the stock policy does")
+                rego[name] = _text(path)
             elif path not in (contracts, pins):
                 _refuse_misnamed(path, folder, has_contracts=bool(contracts))
                 if path.name.lower() in _DATA_FILES:
@@ -82,7 +88,8 @@ def _named(name: str, files: list[Path], folder: Path) -> Path | None:
     return found[0] if found else None
 
 
-def _files(folder: Path) -> list[Path]:
+def list_files(folder: Path) -> list[Path]:
+    """Raises OSError or UsageError."""
     files = []
     for path in _walk(folder, ()):
         files.append(path)

@@ -1,23 +1,49 @@
 """From the `policy` section of the config to a running engine."""
 
 import asyncio
+from collections.abc import Callable
 from pathlib import Path
 
+import structlog
+
 from tollhouse.config.models import PolicyConfig
-from tollhouse.policy.engine import Policy
+from tollhouse.policy.engine import Policy, ReloadEvent
 
 
-async def open_policy(config: PolicyConfig, cache_dir: Path) -> Policy:
-    """Raises UsageError for a wrong folder, contract, Rego file or bundle. A server need not be up yet."""
+async def open_policy(
+    config: PolicyConfig, cache_dir: Path, on_reload: Callable[[ReloadEvent], object] | None = None
+) -> Policy:
+    """Raises UsageError for a wrong folder, contract, Rego file or bundle. A server need not be up yet.
+
+    `on_reload` is called on the event loop for each later revision, and must not block.
+    """
+
+    def report(event: ReloadEvent) -> None:
+        try:
+            if on_reload:
+                on_reload(event)
+        except Exception:
+            structlog.get_logger().exception("a policy reload could not be reported")
+
     # Each engine's libraries cost start-up time and memory, so only the one in use is imported.
     if config.url is not None:
         from tollhouse.policy.server import ServerEngine
 
-        return await ServerEngine.open(config.url, config.path)
+        return await ServerEngine.open(config.url, config.path, report)
 
-    from tollhouse.policy.build import load_policy
+    from tollhouse.policy.build import build
     from tollhouse.policy.cache import Cache
     from tollhouse.policy.embedded import EmbeddedEngine
+    from tollhouse.policy.folder import Sources
+    from tollhouse.policy.live import LivePolicy
+    from tollhouse.policy.origins import Origin, PathOrigin, UrlOrigin
 
     cache = Cache(cache_dir)
-    return await EmbeddedEngine.open(await asyncio.to_thread(load_policy, config.path, cache), cache)
+    origin: Origin
+    if config.bundle_url:
+        origin = UrlOrigin(config, cache_dir)
+    elif config.path:
+        origin = PathOrigin(config.path, config.public_key, cache)
+    else:
+        return await EmbeddedEngine.open(await asyncio.to_thread(build, Sources(), cache), cache)
+    return await LivePolicy(origin, cache, report).start(config.poll_seconds)

@@ -2,8 +2,9 @@
 
 import asyncio
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import aiohttp
 import orjson
@@ -13,16 +14,18 @@ from yarl import URL
 
 from tollhouse.errors import Unavailable, UsageError
 from tollhouse.policy.bundle import read_bundle
-from tollhouse.policy.decision import Offers
-from tollhouse.policy.engine import Engine
+from tollhouse.policy.decision import Decision, Offers
+from tollhouse.policy.engine import Engine, ReloadEvent
 from tollhouse.policy.folder import read_folder
 from tollhouse.wire.exact_json import dumps
 
 TIMEOUT_SECONDS = 5.0
 
+Report = Callable[[ReloadEvent], None]
+
 
 class ServerEngine(Engine):
-    def __init__(self, url: str, expected_revision: str | None) -> None:
+    def __init__(self, url: str, expected_revision: str | None = None, report: Report | None = None) -> None:
         connector: aiohttp.BaseConnector
         if url.startswith("unix://"):
             connector = aiohttp.UnixConnector(url.removeprefix("unix://"))
@@ -44,27 +47,38 @@ class ServerEngine(Engine):
         self._client.root_url = str(root / "v1")
         # The client's own session knows neither Unix sockets nor exact numbers.
         self._client._session = self._session
-        self._expected_revision = self._seen_revision = expected_revision
+        self._expected_revision, self._report = expected_revision, report
+        self._seen_revision: str | None = None
 
     @classmethod
-    async def open(cls, url: str, path: Path | None) -> Self:
+    async def open(cls, url: str, path: Path | None, report: Report) -> Self:
         """`path` is what the server should have loaded. It is checked, but the server decides."""
         if path is None:
-            return cls(url, None)
+            return cls(url, None, report)
         if path.is_dir():
-            return cls(url, (await asyncio.to_thread(read_folder, path)).revision)
-        return cls(url, (await asyncio.to_thread(read_bundle, path)).revision)
+            return cls(url, (await asyncio.to_thread(read_folder, path)).revision, report)
+        return cls(url, (await asyncio.to_thread(read_bundle, path)).revision, report)
+
+    async def decide(self, input: dict[str, Any]) -> Decision:
+        decision = await super().decide(input)
+        self._saw(decision.revision)
+        return decision
 
     async def offers(self) -> Offers:
         offers = await super().offers()
-        if self._expected_revision and offers.revision not in (self._expected_revision, self._seen_revision):
+        self._saw(offers.revision)
+        return offers
+
+    def _saw(self, revision: str) -> None:
+        before, self._seen_revision = self._seen_revision, revision
+        if before is None and self._expected_revision not in (None, revision):
             structlog.get_logger().warning(
                 "the OPA server has another revision than policy.path",
-                server=offers.revision,
+                server=revision,
                 path=self._expected_revision,
             )
-        self._seen_revision = offers.revision
-        return offers
+        elif before not in (None, revision) and self._report:
+            self._report(ReloadEvent("loaded", revision))
 
     async def evaluate(self, entrypoint: str, input: bytes) -> bytes:
         if self._session.closed:
