@@ -1,10 +1,12 @@
 """The redacted beginning of a result, at a cost that does not depend on its size."""
 
+from collections.abc import Callable
 from typing import Any
 
 import pydantic_core
 
-from tollhouse.audit.redaction import CUT, MARGIN, Redactor, Rules, Unfinished
+from tollhouse.audit import patterns
+from tollhouse.audit.redaction import CUT, MARGIN, Redactor, Rules, Scrubber, Unfinished
 from tollhouse.audit.withheld import Echoes
 
 LENGTH = 2048
@@ -14,24 +16,35 @@ _WINDOW = 2 * (LENGTH + MARGIN)
 
 def excerpt(result: bytes, redactor: Redactor, echoes: Echoes | None) -> str:
     """JSON text, in which what did not fit is left out."""
+    needs_no_redaction = not echoes and _begins_plainly(result, redactor.scrubber)
+    window = LENGTH if needs_no_redaction else _WINDOW
     try:
-        value = pydantic_core.from_json(result[:_WINDOW], allow_partial="trailing-strings")
+        value = pydantic_core.from_json(result[:window], allow_partial="trailing-strings")
     except ValueError:
         # Nested hundreds deep, thousands of digits, or half of a surrogate pair.
         redactor.note("/excerpt", "unreadable")
         return f'"{CUT}"'
-    if len(result) > _WINDOW:
+    if len(result) > window:
         redactor.note("/excerpt", "size")
-        value = _mark_unfinished(value)
-    cleaned = redactor.clean("/excerpt", value, Rules(LENGTH, keys=True, echoes=echoes))
-    return pydantic_core.to_json(cleaned, inf_nan_mode="strings").decode()
+        value = _change_last(value, (lambda text: text + CUT) if needs_no_redaction else Unfinished)
+    if not needs_no_redaction:
+        value = redactor.clean("/excerpt", value, Rules(LENGTH, keys=True, echoes=echoes))
+    return pydantic_core.to_json(value, inf_nan_mode="strings").decode()
 
 
-def _mark_unfinished(value: Any) -> Any:
+def _begins_plainly(result: bytes, scrubber: Scrubber) -> bool:
+    beginning = result[: LENGTH + MARGIN]
+    if patterns.may_match(beginning, keys=True):
+        return False
+    text = beginning.decode(errors="replace")
+    return scrubber.scrub_text(text) == text
+
+
+def _change_last(value: Any, change: Callable[[str], str]) -> Any:
     """The window may have ended inside the last string or number."""
     if isinstance(value, dict | list):
         if value:
             last: Any = next(reversed(value)) if isinstance(value, dict) else -1
-            value[last] = _mark_unfinished(value[last])
+            value[last] = _change_last(value[last], change)
         return value
-    return Unfinished(value if isinstance(value, str) else "")
+    return change(value if isinstance(value, str) else "")

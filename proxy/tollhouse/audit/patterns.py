@@ -48,7 +48,7 @@ _NOT_A_DOMAIN = re.compile(rb"(?i)\.(?:png|jpe?g|gif|svg|webp|js|css|json|servic
 _VALUE = re.compile(
     rb"""(?P<escape>\\++)"(?P<nested>(?:(?!(?P=escape)").)*+)"""
     rb"""|"(?P<double>(?:[^"\\\n]|\\.)*+)|'(?P<single>[^'\n]*+)"""
-    rb"""|(?i:(?:basic|bearer|token) ++)?(?P<bare>[^\s"'&\\=:{\[(][^\s"'&\\]*+)"""
+    rb"""|(?i:(?:basic|bearer|token) ++)?+(?P<bare>[^\s"'&\\=:{\[(][^\s"'&\\]*+)"""
 )
 _NOT_A_VALUE = re.compile(rb"(?i)(?:true|false|null|none|\$\{?[A-Z_]+\}?|\*+|\[REDACTED[:\w]*\]|)[,;)}\]]*")
 
@@ -61,7 +61,7 @@ _TEXT_HINT = "|".join(
         r"\\u00[2-7]|\\/",  # An escape that could disguise any of the above.
     ]
 )
-_KEY_HINT = rf"{NAME_ENDING}\"\s*:"
+_KEY_HINT = rf"{NAME_ENDING}\"\s*[:=]"
 
 
 def _compile(pattern: str) -> Any:
@@ -75,7 +75,7 @@ _text_hint, _keyed_hint = _compile(_TEXT_HINT), _compile(f"{_TEXT_HINT}|{_KEY_HI
 
 
 def may_match(data: bytes, *, keys: bool = False) -> bool:
-    """A quick look at a text, or at all the strings of a JSON text; with `keys`, also for secret names."""
+    """A quick look at all the strings of a JSON text; with `keys`, also for members with secret names."""
     return (_keyed_hint if keys else _text_hint).search(data) is not None
 
 
@@ -86,7 +86,8 @@ def marker(why: str) -> str:
 def mask(text: str, kinds: Collection[str] = KINDS) -> tuple[str, list[str]]:
     """The text with a marker in the place of each match, and the kinds that were found."""
     data = text.encode(errors="surrogatepass")
-    if not may_match(data):
+    # With keys, since the text may itself be JSON.
+    if not may_match(data, keys=True):
         return text, []
     found, searched = [], _blank_escapes(data)
     for kind, pattern, locate in _FINDERS:

@@ -1,14 +1,16 @@
 """Make a value fit for a record: redacted, bounded in size, and with a note of each change."""
 
-from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from tollhouse.audit import patterns
 from tollhouse.audit.withheld import Echoes, Paths, follow, why_withheld
+from tollhouse.wire import exact_json
 
 CUT = "[CUT]"
 # A text is searched this far past its cut, so that no secret is left in half there.
 MARGIN = 32_768
+# JSON up to this size is written as it is when a quick look finds nothing to redact.
+QUICK_BYTES = 4096
 _DEEPEST = 32
 _LONGEST_KEY = 256
 _LONGEST_TEXT = 16_384
@@ -29,8 +31,7 @@ class Unfinished(str):
     """A string whose end was not read."""
 
 
-@dataclass(frozen=True, slots=True)
-class Rules:
+class Rules(NamedTuple):
     length: int = 4096
     """About how many characters of the value are kept."""
     search: bool = True
@@ -42,16 +43,21 @@ class Rules:
     distinctive_echoes_only: bool = False
 
 
+_USUAL = Rules()
+
+
 class Redactor:
     """Serves one record."""
 
     def __init__(self, scrubber: Scrubber) -> None:
-        self._scrubber = scrubber
+        self.scrubber = scrubber
         self._changes: dict[str, dict[tuple[str, str], None]] = {}
-        self._rules, self._room, self._root = Rules(), 0, ""
+        self._rules, self._room, self._root = _USUAL, 0, ""
 
     def clean(self, pointer: str, value: Any, rules: Rules) -> Any:
         """A copy of the value that will stand at this JSON Pointer in the record."""
+        if value in (None, [], {}):
+            return value
         self._rules, self._room, self._root = rules, rules.length, pointer
         return self._value(value, pointer, rules.paths, 0)
 
@@ -129,7 +135,7 @@ class Redactor:
         return cleaned if cleaned.isascii() else cleaned.encode(errors="replace").decode()
 
     def _search(self, text: str, pointer: str, is_key: bool) -> str:
-        scrubbed = self._scrubber.scrub_text(text)
+        scrubbed = self.scrubber.scrub_text(text)
         if scrubbed != text:
             self._changed(pointer, "secret")
         hidden = scrubbed
@@ -144,6 +150,13 @@ class Redactor:
         return masked
 
 
-def is_plain(raw: bytes, scrubber: Scrubber, *, keys: bool) -> bool:
-    """True if no string of this JSON needs a closer look. Most calls end here, at one pass each."""
-    return not patterns.may_match(raw, keys=keys) and scrubber.scrub_json(raw) is raw
+def is_plain(raw: bytes, scrubber: Scrubber, *, keys: bool = True) -> bool:
+    """True if this JSON is small and needs no closer look. Most calls end here, at one pass each."""
+    return (
+        len(raw) <= QUICK_BYTES and not patterns.may_match(raw, keys=keys) and scrubber.scrub_json(raw) is raw
+    )
+
+
+def is_shallow(raw: bytes) -> bool:
+    """True if this JSON cannot take a record past the nesting that readers accept."""
+    return raw.count(b"[") + raw.count(b"{") <= exact_json.MAX_DEPTH - 10

@@ -3,23 +3,17 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, Literal
 
-import orjson
 import structlog
 
-from tollhouse.audit import excerpt, patterns
+from tollhouse.audit import decisions, excerpt, patterns
 from tollhouse.audit.chain import entry
-from tollhouse.audit.redaction import Redactor, Rules, Scrubber, is_plain
-from tollhouse.audit.withheld import Echoes, follow, parse_paths, why_withheld, withheld_values
+from tollhouse.audit.redaction import Redactor, Rules, Scrubber, is_plain, is_shallow
+from tollhouse.audit.withheld import Echoes, parse_paths, withheld_values
 from tollhouse.audit.writer import Writer
 from tollhouse.wire import exact_json
 
-ARGUMENTS_LENGTH = 32_768
-# Records up to this size are written as they are when a quick look finds nothing to redact.
-_SMALL = 4096
-_VERBATIM = Rules(ARGUMENTS_LENGTH, search=False)
 # Words of our own, which an argument that happens to equal one must not hide.
 _OWN_FACTS = {"decision_id", "approval_id", "tier", "trust", "status", "side_effect", "enforcement"}
 
@@ -68,13 +62,22 @@ class Trail:
         approval_id: str | None = None,
     ) -> None:
         """Written when this returns, and on disk if `audit.sync` says so. Raises Unavailable."""
-        recorder = self._recorder
-        arguments = _canonical(self._input.get("arguments"))
-        plain = self._keeps_payload and not self._paths and not patterns.may_match(arguments, keys=True)
-        if not plain:
-            values = withheld_values(self._input.get("arguments"), self._paths, not self._keeps_payload)
-            self._echoes = Echoes(values) or None
-        record = {
+        recorder, redactor = self._recorder, Redactor(self._recorder.scrubber)
+        context = dict(self._input)
+        apart = {name: context.pop(name) for name in ("arguments", "principal") if name in context}
+        arguments = apart.get("arguments")
+        canonical, is_json = _canonical(arguments)
+        keeps_all = is_json and self._keeps_payload and not self._paths
+        plain = keeps_all and is_plain(canonical, recorder.scrubber) and is_shallow(canonical)
+        # Only a key that names a secret withholds a value here, and a quick look rules that out.
+        if not plain and (not keeps_all or patterns.may_match(canonical, keys=True)):
+            self._echoes = Echoes(withheld_values(arguments, self._paths, not self._keeps_payload)) or None
+        withheld = decisions.Withheld(not self._keeps_payload, self._paths, self._echoes)
+        if "arguments" in apart and not plain:
+            apart["arguments"] = decisions.redacted_arguments(redactor, arguments, withheld)
+        if apart.get("principal"):
+            apart["principal"] = decisions.redacted_principal(redactor, apart["principal"])
+        record: dict[str, Any] = {
             "decision_id": self._decision_id,
             "tool": self._tool,
             "effect": effect,
@@ -88,17 +91,15 @@ class Trail:
             "enforcement": enforcement,
             "grants": grants,
             "arguments_hash": hashlib.blake2b(
-                arguments, key=recorder.hashing_key, digest_size=32
+                canonical, key=recorder.hashing_key, digest_size=32
             ).hexdigest(),
-            "input": self._input,
+            "input": context,
             "decision": None,
-            "redacted": [],
         }
-        line = self._as_it_is(record, decision) if plain and len(arguments) <= _SMALL else None
-        if line is None:
-            self._redact(record, decision)
-            line = entry("decision", record)
-        recorder.writer.write(line)
+        decisions.redact_context(redactor, record, decision, withheld)
+        context.update(apart)
+        record["redacted"] = redactor.notes()
+        recorder.writer.write(entry("decision", record))
         self._recorded = record["tool"], [note for note in record["redacted"] if note["path"] == "/tool"]
         if recorder.sync == "always" or (recorder.sync == "writes" and tier != "low"):
             await recorder.writer.synced()
@@ -126,84 +127,19 @@ class Trail:
             line = entry("outcome", {**record, "facts": status, "excerpt": None, "redacted": notes + lost})
         self._recorder.writer.write_or_keep(line)
 
-    def _as_it_is(self, record: dict[str, Any], decision: bytes | None) -> bytes | None:
-        if decision is not None:
-            if len(decision) > _SMALL:
-                return None
-            record["decision"] = _on_one_line(decision)
-        claims = self._input.get("principal", {}).get("claims")
-        try:
-            line = entry("decision", record)
-            if claims and patterns.may_match(exact_json.dumps(claims), keys=True):
-                return None
-        except TypeError:
-            return None
-        return line if len(line) <= _SMALL and is_plain(line, self._recorder.scrubber, keys=False) else None
-
-    def _redact(self, record: dict[str, Any], decision: bytes | None) -> None:
-        redactor, derived = Redactor(self._recorder.scrubber), Rules(echoes=self._echoes)
-        # A tool's name must not be hidden by an argument that repeats it; a URI may be made of arguments.
-        is_uri = "resource" in self._input
-        record["tool"] = redactor.clean("/tool", self._tool, derived if is_uri else Rules())
-        for name in ("reasons", "request_id", "trace_id"):
-            record[name] = redactor.clean(f"/{name}", record[name], derived)
-        record["input"] = {name: self._input_member(redactor, name) for name in self._input}
-        if decision is not None:
-            record["decision"] = {
-                name: redactor.clean(f"/decision/{name}", value, derived if name == "reasons" else Rules())
-                for name, value in _decision_members(decision).items()
-            }
-        record["redacted"] = redactor.notes()
-
-    def _input_member(self, redactor: Redactor, name: str) -> Any:
-        pointer, value, derived = f"/input/{name}", self._input[name], Rules(echoes=self._echoes)
-        if name == "arguments":
-            if not self._keeps_payload:
-                redactor.note(pointer, "payload")
-                return None
-            rules = Rules(
-                ARGUMENTS_LENGTH,
-                keys=True,
-                paths=self._paths,
-                echoes=self._echoes,
-                distinctive_echoes_only=True,
-            )
-            return redactor.clean(pointer, value, rules)
-        if name == "destinations":
-            return redactor.clean(pointer, self._destinations(redactor, value), Rules())
-        if name in ("principal", "tool") and isinstance(value, dict):
-            special = {"claims": Rules(8192, keys=True), "annotations": Rules(keys=True), "signals": derived}
-            usual = _VERBATIM if name == "principal" else Rules()
-            return {k: redactor.clean(f"{pointer}/{k}", v, special.get(k, usual)) for k, v in value.items()}
-        return redactor.clean(pointer, value, derived if name == "resource" else Rules())
-
-    def _destinations(self, redactor: Redactor, destinations: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        """A host is a part of its argument, which no search for the whole value would find."""
-        kept = []
-        for destination in destinations:
-            paths, why = self._paths, None if self._keeps_payload else "payload"
-            for step in str(destination.get("argument")).split("."):
-                paths = follow(paths, int(step) if step.isdecimal() and len(step) < 10 else step)
-                why = why or why_withheld(step, paths)
-            if why:
-                redactor.note("/input/destinations", why)
-                destination = {**destination, "host": patterns.marker(why), "port": None, "scheme": None}
-            kept.append(destination)
-        return kept
-
     def _outcome_entry(self, record: dict[str, Any], result: bytes | None) -> bytes:
         scrubber, facts = self._recorder.scrubber, record["facts"]
         if self._keeps_payload and not self._echoes and len(result or b"") <= excerpt.LENGTH:
             both = b"[%b,%b]" % (exact_json.dumps(facts), result or b"0")
-            if len(both) <= _SMALL and is_plain(both, scrubber, keys=True):
+            if is_plain(both, scrubber):
                 return entry("outcome", {**record, "excerpt": result.decode() if result else None})
         redactor, derived = Redactor(scrubber), Rules(echoes=self._echoes)
-        cleaned: dict[str, Any] = {
-            "facts": {
+        cleaned: dict[str, Any] = {}
+        if self._echoes or not is_plain(exact_json.dumps(facts), scrubber):
+            cleaned["facts"] = {
                 name: redactor.clean(f"/facts/{name}", value, Rules() if name in _OWN_FACTS else derived)
                 for name, value in facts.items()
             }
-        }
         if result and self._keeps_payload:
             cleaned["excerpt"] = excerpt.excerpt(result, redactor, self._echoes)
         elif result:
@@ -211,22 +147,10 @@ class Trail:
         return entry("outcome", {**record, **cleaned, "redacted": record["redacted"] + redactor.notes()})
 
 
-def _canonical(arguments: Any) -> bytes:
+def _canonical(arguments: Any) -> tuple[bytes, bool]:
+    """What is hashed, and whether it is JSON."""
     try:
-        return exact_json.dumps(arguments, sort_keys=True)
+        return exact_json.dumps(arguments, sort_keys=True), True
     except TypeError:
         # Not JSON that the gate accepts, but its refusal is recorded too.
-        return ascii(arguments).encode()
-
-
-@lru_cache(256)
-def _on_one_line(decision: bytes) -> orjson.Fragment:
-    return orjson.Fragment(exact_json.dumps(_decision_members(decision)))
-
-
-def _decision_members(decision: bytes) -> dict[str, Any]:
-    try:
-        members = exact_json.loads(decision)
-    except ValueError:
-        members = decision.decode(errors="replace")
-    return members if isinstance(members, dict) else {"malformed": members}
+        return ascii(arguments).encode(), False

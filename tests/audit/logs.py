@@ -1,0 +1,135 @@
+"""Write logs the way the gate does, and read them the way an outsider does."""
+
+import json
+import uuid
+from contextlib import asynccontextmanager
+
+from click.testing import CliRunner
+
+from tollhouse.audit import AuditLog
+from tollhouse.cli import main
+from tollhouse.config.models import Config
+from tollhouse.secrets import Secrets
+
+SECRET = "hd-7Qx/9+v2Lm4Rk"
+RESULT = b'{"content":[{"type":"text","text":"3 pages found"}],"isError":false}'
+TERMS = {
+    "approval": [],
+    "cache_seconds": 0,
+    "contract": "search_docs",
+    "filesystem": "none",
+    "labels": ["untrusted_input"],
+    "limits": {},
+    "logging": {"payload": "redacted", "redact": []},
+    "mask": [],
+    "network": "internal_only",
+    "rate_limit": None,
+    "retention": "standard",
+    "retry": {"attempts": 1},
+    "revision": "r1",
+    "runtime": None,
+    "secrets": [],
+    "timeout_seconds": 8,
+    "transport": "mcp",
+    "trust": "partial",
+    "validate": True,
+}
+
+
+def configured(state, **audit):
+    return Config.model_validate({"state_dir": state, "audit": audit})
+
+
+@asynccontextmanager
+async def running(state, stdout_taken=None, **audit):
+    config = configured(state, **audit)
+    secrets = Secrets(config)
+    secrets.add(SECRET)
+    log = AuditLog.open(config, secrets, **({"stdout_taken": True} if stdout_taken else {}))
+    try:
+        yield log
+    finally:
+        await log.close()
+
+
+async def decide(
+    log,
+    arguments=None,
+    *,
+    tool="search_docs",
+    subject="build-agent",
+    claims=None,
+    effect="allow",
+    tier="low",
+    reasons=(),
+    decision_id=None,
+    approval_id=None,
+    payload="redacted",
+    redact=(),
+    **more_input,
+):
+    policy_input = {
+        "method": "tools/call",
+        "environment": "production",
+        "upstream": "helpdesk",
+        "arguments": {"query": "reset a laptop"} if arguments is None else arguments,
+        "time": "2026-12-01T09:00:00Z",
+        "parent": None,
+        "tool": {
+            "name": tool,
+            "tier": tier,
+            "signals": [],
+            "annotations": {},
+            "pin": None,
+            "validated": True,
+        },
+        "principal": {"subject": subject, "groups": ["agents"], "claims": claims or {}, "labels": []},
+        "destinations": [],
+        **more_input,
+    }
+    decision_id = decision_id or uuid.uuid4().hex
+    trail = log.trail(
+        decision_id=decision_id, tool=tool, policy_input=policy_input, payload=payload, redact=redact
+    )
+    await trail.decision(
+        effect=effect,
+        tier=tier,
+        reasons=reasons,
+        request_id=7,
+        trace_id=None,
+        revision="r1",
+        enforcement="enforce",
+        decision=json.dumps({**TERMS, "effect": effect, "tier": tier, "reasons": reasons}).encode(),
+        grants={"network": "advisory", "secrets": "enforced"},
+        approval_id=approval_id,
+    )
+    return trail, decision_id
+
+
+async def call(log, arguments=None, result=RESULT, status="success", **given):
+    trail, decision_id = await decide(log, arguments, **given)
+    facts = {"decision_id": decision_id, "status": status, "side_effect": "none", "duration_ms": 12}
+    trail.outcome({**facts, "reasons": given.get("reasons", [])}, result)
+    return decision_id
+
+
+async def write_run(state, calls=2, **audit):
+    async with running(state, **audit) as log:
+        return [await call(log) for _ in range(calls)]
+
+
+def log_files(state):
+    return sorted((state / "audit").glob("*.jsonl"))
+
+
+def stored(state):
+    return b"".join(path.read_bytes() for path in log_files(state))
+
+
+def records(state, kind=None):
+    found = [json.loads(line)["rec"] for line in stored(state).split(b"\n")[:-1]]
+    return [record for record in found if kind in (None, record["kind"])]
+
+
+def audit(*arguments):
+    return CliRunner().invoke(main, ["audit", *map(str, arguments)], catch_exceptions=False)

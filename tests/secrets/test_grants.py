@@ -1,0 +1,129 @@
+import base64
+import re
+
+import pytest
+
+from tests.conftest import ROOT
+from tollhouse.config.loading import load_config
+from tollhouse.config.models import Config
+from tollhouse.config.secrets import SecretSource
+from tollhouse.errors import Unavailable, UsageError
+from tollhouse.secrets import Secrets, read_source
+from tollhouse.wire.secret_names import names_secret
+
+URL = "http://127.0.0.1:9/mcp"
+HEADER = {"upstream": "helpdesk", "header": "Authorization", "format": "Bearer {value}"}
+
+
+def secrets_of(**config):
+    return Secrets(Config.model_validate({"upstreams": {"helpdesk": {"url": URL}}, **config}))
+
+
+@pytest.fixture
+def file(tmp_path):
+    (tmp_path / "token").write_text("first-value\n")
+    return tmp_path / "token"
+
+
+@pytest.fixture
+def secrets(file, monkeypatch):
+    monkeypatch.setenv("DB", "db-value")
+    return secrets_of(
+        secrets={
+            "desk": {"from": {"file": file}, "to": HEADER},
+            "rival": {"from": {"env": "DB"}, "to": {**HEADER, "header": "authorization"}},
+            "db": {"from": {"env": "DB"}, "to": {"variable": "PGPASSWORD"}},
+        }
+    )
+
+
+def test_a_secret_goes_only_where_it_is_granted_and_aimed(secrets):
+    assert secrets.headers(["desk", "db"], "helpdesk") == {"Authorization": "Bearer first-value"}
+    assert secrets.variables(["desk", "db"]) == {"PGPASSWORD": "db-value"}
+    assert secrets.headers(["desk"], "billing") == secrets.headers([], "helpdesk") == {}
+
+
+@pytest.mark.parametrize(
+    ("names", "cause"), [(["nope"], "not configured"), (["desk", "rival"], "grants both")]
+)
+def test_a_grant_that_cannot_be_kept_refuses_the_call(secrets, names, cause):
+    with pytest.raises(Unavailable, match=cause):
+        secrets.headers(names, "helpdesk")
+
+
+def test_a_rotated_file_is_used_at_once_and_both_values_are_scrubbed(secrets, file):
+    file.write_text("second-value")
+    assert secrets.headers(["desk"], "helpdesk") == {"Authorization": "Bearer second-value"}
+    assert secrets.scrub_text("first-value second-value") == "[REDACTED] [REDACTED]"
+
+
+def test_a_lost_file_refuses_the_call_without_saying_where_it_was(secrets, file):
+    file.unlink()
+    with pytest.raises(Unavailable, match=r"^the secret 'desk' cannot be read now$"):
+        secrets.headers(["desk"], "helpdesk")
+
+
+@pytest.mark.parametrize("saved", [b"value", b"value\n", b"value\r\n\r\n", b"\xef\xbb\xbfvalue\r\n"])
+def test_a_file_as_people_save_it(file, saved):
+    file.write_bytes(saved)
+    assert read_source(SecretSource(file=file)) == "value"
+
+
+@pytest.mark.parametrize(
+    ("saved", "cause"),
+    [
+        (b"\n", "is empty"),
+        ("hush-hush".encode("utf-16"), "not UTF-8"),
+        ("hush-hush".encode("utf-16-le"), "NUL"),
+        (b"hush" * 5000, "longer than"),
+        (b"abc", "too few"),
+        (b"hush\nX-Other: 1", "line break"),
+    ],
+    ids=range(6),
+)
+def test_a_wrong_value_stops_the_start_and_is_not_shown(file, saved, cause):
+    file.write_bytes(saved)
+    with pytest.raises(UsageError, match=f"secret 'desk': the file .*{cause}") as raised:
+        secrets_of(secrets={"desk": {"from": {"file": file}, "to": HEADER}})
+    assert "hush" not in str(raised.value).replace(str(file), "")
+
+
+def test_an_unset_variable_stops_the_start():
+    with pytest.raises(UsageError, match="NOT_SET_HERE is not set"):
+        secrets_of(secrets={"desk": {"from": {"env": "NOT_SET_HERE"}, "to": HEADER}})
+
+
+def test_sign_in_tokens_and_an_upstreams_own_credentials_are_scrubbed(file):
+    basic = base64.b64encode(b"ann:basic-value").decode()
+    secrets = secrets_of(
+        auth={"tokens": [{"subject": "a", "from": {"file": file}}]},
+        upstreams={
+            "a": {
+                "url": f"{URL}?key=query-value",
+                "headers": {"Authorization": f"Basic {basic}", "X-Team": "platform"},
+            },
+            "b": {
+                "command": ["serve", "--token", "flag-value", "postgres://app:url-value@db/main"],
+                "env": {"API_KEY": "env-value", "AUTH": "disabled", "PWD": "/srv/app"},
+            },
+        },
+    )
+    for value in ("first-value", "query-value", basic, "basic-value", "flag-value", "url-value", "env-value"):
+        assert secrets.scrub_text(value) == "[REDACTED]"
+    assert secrets.scrub_text("platform disabled /srv/app") == "platform disabled /srv/app"
+
+
+def test_which_names_are_secret():
+    secret = ["password", "dbPassword", "AWS_SECRET_ACCESS_KEY", "x-api-key", "accessToken", "cvv", "Cookie"]
+    other = ["key", "max_tokens", "nextPageToken", "secret_name", "author", "compass", "public_key", "path"]
+    assert [name for name in secret + other if names_secret(name)] == secret
+
+
+def test_the_example_in_the_docs_works(tmp_path, monkeypatch):
+    [example] = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / "secrets.md").read_text(), re.DOTALL)
+    (tmp_path / "tollhouse.yaml").write_text(example)
+    (tmp_path / "db-password").write_text("db-value\n")
+    monkeypatch.setenv("HELPDESK_TOKEN", "desk-value")
+    secrets = Secrets(load_config(tmp_path / "tollhouse.yaml"))
+    assert secrets.headers(["service_account_helpdesk"], "helpdesk") == {"Authorization": "Bearer desk-value"}
+    assert secrets.variables(["reporting_db"]) == {"PGPASSWORD": "db-value"}
