@@ -1,9 +1,148 @@
-"""The `executor` section."""
+"""The `executor` section, and an upstream's `sandbox`. docs/executors.md describes each key."""
 
-from typing import Literal
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
-from tollhouse.config.yaml_file import Section
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    JsonValue,
+    PlainValidator,
+    ValidationInfo,
+    model_validator,
+)
+from yarl import URL
+
+from tollhouse.config.secrets import SecretSource
+from tollhouse.config.values import Count, FilePath, Seconds, Text, matching
+from tollhouse.config.yaml_file import Section, mistake, nearest
+
+_NETWORK_WORDS = ("denied", "internal_only", "any")
+_LOCAL = {"python", "node", "shell", "read"}
+_IN_AN_IMAGE = {"python", "node", "shell", "image", "runtime"}
+# For each kind: the keys that it takes beside the common ones, and the one that it needs.
+_KINDS = {
+    "auto": (_LOCAL, None),
+    "bubblewrap": (_LOCAL, None),
+    "landlock": (_LOCAL, None),
+    "container": (_IN_AN_IMAGE | {"engine", "read"}, "image"),
+    "kubernetes": (_IN_AN_IMAGE | {"url", "token", "ca", "namespace", "network_policy_enforced"}, "image"),
+    "remote": ({"url", "token", "ca"}, "url"),
+}
+_COMMON = {"kind", "concurrency", "spares", "workspaces"}
+
+
+def _program(text: str, info: ValidationInfo) -> str:
+    """A bare name is looked up on PATH later; a path is relative to the file."""
+    folder: Path = (info.context or {}).get("folder") or Path.cwd()
+    return str(folder / Path(text).expanduser()) if "/" in text else text
+
+
+def _host(entry: Any) -> str:
+    match = re.fullmatch(r"(\*\.)?([^\s/@*?#]+)", str(entry))
+    try:
+        url = URL(f"//{match[2] if match else ''}")
+        host, port = url.host_subcomponent, url.port
+    except ValueError:
+        host = port = None
+    if not match or not host or port == 0 or host in _NETWORK_WORDS:
+        raise mistake(f"expected a host such as api.example.com or *.example.com:443, not {entry!r}")
+    return (match[1] or "") + host.removesuffix(".") + (f":{port}" if port else "")
+
+
+def _network(value: Any) -> str | tuple[str, ...]:
+    if isinstance(value, list | tuple) and value:
+        return tuple(map(_host, value))
+    if str(value).lower() not in _NETWORK_WORDS:
+        raise mistake(f"neither a list of hosts nor a known word; {nearest(str(value), _NETWORK_WORDS)}")
+    return str(value).lower()
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _secret_names(value: Any) -> Any:
+    return [] if isinstance(value, str) and value.lower() == "none" else _as_list(value)
+
+
+Program = Annotated[Text, Field(min_length=1), AfterValidator(_program)]
+Paths = Annotated[list[FilePath], BeforeValidator(_as_list)]
+Word = Annotated[str, matching(r"[^\s-]\S*", "one word that does not start with '-'")]
+Network = Annotated[
+    Literal["denied", "internal_only", "any"] | tuple[str, ...],
+    PlainValidator(_network, json_schema_input_type=Literal["denied", "internal_only", "any"] | list[str]),
+]
+
+
+class WorkspacesConfig(Section):
+    idle_seconds: Seconds = 15
+    expire_seconds: Annotated[Seconds, Field(gt=0)] = 3600
+    total: Count = 64
+    per_principal: Count = 16
 
 
 class ExecutorConfig(Section):
-    kind: Literal["auto", "bubblewrap"] = "auto"
+    kind: Annotated[Word, AfterValidator(lambda kind: kind.lower())] = "auto"
+    concurrency: Count = 16
+    spares: Annotated[int, Field(ge=0, le=64, strict=True)] = 2
+    workspaces: WorkspacesConfig = Field(default_factory=WorkspacesConfig)
+    python: Program | None = None
+    node: Program | None = None
+    shell: Program | None = None
+    read: Paths = []
+    engine: Program | None = None
+    image: Word | None = None
+    runtime: Word | None = None
+    url: (
+        Annotated[str, matching(r"(https?://[^/@]+(/.*)?|unix:///.+)", "http://…, https://… or unix:///…")]
+        | None
+    ) = None
+    token: SecretSource | None = None
+    ca: FilePath | None = None
+    namespace: Annotated[str, matching(r"[a-z0-9]([a-z0-9-]*[a-z0-9])?", "a namespace's name")] | None = None
+    network_policy_enforced: bool = False
+    options: dict[str, JsonValue] = {}
+
+    @model_validator(mode="after")
+    def _keys_fit_the_kind(self) -> Self:
+        if self.kind not in _KINDS:
+            return self._names_a_plug_in()
+        keys, needed = _KINDS[self.kind]
+        for key in sorted(self.model_fields_set - keys - _COMMON):
+            kinds = [kind for kind, (others, _) in _KINDS.items() if key in others]
+            raise mistake(f"only for {' or '.join(kinds) or 'a plug-in'}, not for 'kind: {self.kind}'", key)
+        if needed and getattr(self, needed) is None:
+            raise mistake(f"'kind: {self.kind}' needs {needed!r}", "kind")
+        if self.kind == "remote" and self.token is None and not str(self.url).startswith("unix:"):
+            raise mistake("an executor that is reached over HTTP needs 'token'", "url")
+        if self.kind == "kubernetes" and not (self.url or "https:").startswith("https:"):
+            raise mistake("expected the API server's https:// address", "url")
+        return self
+
+    def _names_a_plug_in(self) -> Self:
+        from importlib.metadata import entry_points
+
+        installed = entry_points(group="tollhouse.executors").names
+        if self.kind not in installed:
+            raise mistake(f"unknown value {self.kind!r}; {nearest(self.kind, [*_KINDS, *installed])}", "kind")
+        return self
+
+
+class SandboxLimits(Section):
+    memory_mb: Count | None = None
+    cpu_seconds: Count | None = None
+    processes: Count | None = None
+    disk_mb: Count | None = None
+
+
+class SandboxConfig(Section):
+    """What a stdio upstream is granted."""
+
+    network: Network = "denied"
+    read: Paths = []
+    write: Paths = []
+    secrets: Annotated[list[str], BeforeValidator(_secret_names)] = []
+    limits: SandboxLimits = Field(default_factory=SandboxLimits)

@@ -1,0 +1,29 @@
+"""One module for each back end, imported when it is first needed."""
+
+from collections.abc import Callable
+from importlib.metadata import EntryPoint, entry_points
+
+from tollhouse.errors import Unavailable
+from tollhouse.executors.backend import Context, Executor
+
+ENTRY_POINT_GROUP = "tollhouse.executors"
+_BUILT_IN = ("bubblewrap", "landlock", "container", "remote", "kubernetes")
+# Strongest first.
+_AUTO = ("bubblewrap", "landlock")
+
+
+def candidates(kind: str) -> tuple[str, ...]:
+    return _AUTO if kind == "auto" else (kind,)
+
+
+def load(kind: str, context: Context) -> Executor:
+    """Raises Unavailable. A plug-in cannot take the name of a built-in back end."""
+    if kind in _BUILT_IN:
+        entry = EntryPoint(kind, f"{__name__}.{kind}:{kind.capitalize()}", ENTRY_POINT_GROUP)
+    else:
+        entry = entry_points(group=ENTRY_POINT_GROUP)[kind]
+    try:
+        make: Callable[[Context], Executor] = entry.load()
+    except (ImportError, AttributeError) as error:
+        raise Unavailable(f"{entry.value} cannot be loaded: {error}") from None
+    return make(context)

@@ -1,0 +1,101 @@
+"""Namespaces of its own for each sandbox, through bubblewrap."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+
+from tollhouse.errors import Unavailable
+from tollhouse.executors.backend import (
+    NOBODY,
+    Channel,
+    Context,
+    Setup,
+    Spec,
+    boot_arguments,
+    boot_message,
+    supervised,
+)
+from tollhouse.executors.host_files import HostFiles, View, own_python, within
+
+_ISOLATION = (
+    *("--unshare-ipc", "--unshare-pid", "--unshare-net", "--unshare-uts", "--unshare-cgroup-try"),
+    *("--hostname", "sandbox", "--as-pid-1", "--new-session", "--die-with-parent", "--cap-drop", "ALL"),
+    *("--proc", "/proc", "--dev", "/dev"),
+)
+# The supervisor uses these to become nobody, before any job starts.
+_TO_LEAVE_ROOT = ("--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID", "--cap-add", "CAP_CHOWN")
+
+
+class Bubblewrap:
+    def __init__(self, context: Context) -> None:
+        self._files = HostFiles(context)
+        program = shutil.which("bwrap")
+        if program is None:
+            raise Unavailable("bwrap is not on PATH")
+        self._program = str(Path(program).absolute())
+
+    @contextlib.asynccontextmanager
+    async def open(self, spec: Spec) -> AsyncIterator[Channel]:
+        view = self._files.view(spec)
+        # An upstream keeps Tollhouse's user, who owns the files that it is granted.
+        leaves_root = os.geteuid() == 0 and not spec.command
+        setup = Setup(
+            "bubblewrap (namespaces, seccomp, resource limits)",
+            network=True,
+            interpreters=self._files.interpreters,
+            path=view.path,
+            user=NOBODY if leaves_root else None,
+            own_user=not leaves_root,
+        )
+        user, group = (NOBODY, NOBODY) if leaves_root else (os.getuid(), os.getgid())
+        made_up = {
+            "/etc/passwd": f"sandbox:x:{user}:{group}::/tmp:/bin/sh\n",
+            "/etc/group": f"sandbox:x:{group}:\n",
+            "/etc/hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
+        }
+        argv = [self._program, *_ISOLATION, *(_TO_LEAVE_ROOT if leaves_root else ["--unshare-user"])]
+        for folder in setup.scratch:
+            # A little more than the limit, so that the supervisor sees it passed.
+            argv += ["--size", str(spec.disk_bytes + 2**20), "--tmpfs", folder]
+        argv += _mounts(view, spec)
+        async with contextlib.AsyncExitStack() as stack:
+            with contextlib.ExitStack() as pipes:
+                fds = [pipes.enter_context(_pipe_holding(text)) for text in made_up.values()]
+                for fd, path in zip(fds, made_up, strict=True):
+                    argv += ["--perms", "0644", "--ro-bind-data", str(fd), path]
+                for folder in ("/", "/dev", *(() if spec.writable else setup.scratch)):
+                    argv += ["--remount-ro", folder]
+                argv += ["--", own_python(), *boot_arguments()]
+                message = boot_message(setup, spec, same_python=True)
+                channel = await stack.enter_async_context(supervised(argv, message, pass_fds=fds))
+            yield channel
+
+
+def _mounts(view: View, spec: Spec) -> list[str]:
+    # Left to itself, bubblewrap makes the folders above a mount private to root.
+    above = {str(parent) for path in view.read + view.write for parent in Path(path).parents}
+    folders = sorted((above | {spec.directory or "/"}) - {"/", "/tmp", "/workspace"})
+    argv = [word for folder in folders for word in ("--dir", folder)]
+    argv += [word for path in view.read for word in ("--ro-bind", path, path)]
+    # A folder that is a mount cannot be renamed, which would let another take the covered path's place.
+    pinned = {str(parent) for path in view.private + view.unchangeable for parent in Path(path).parents}
+    for path in sorted({*view.write, *(folder for folder in pinned if within(folder, view.write))}):
+        argv += ["--bind", path, path]
+    argv += [word for path in view.unchangeable for word in ("--ro-bind", path, path)]
+    for path in view.private:
+        is_folder = Path(path).is_dir()
+        argv += ["--tmpfs", path, "--remount-ro", path] if is_folder else ["--ro-bind", os.devnull, path]
+    return argv
+
+
+@contextlib.contextmanager
+def _pipe_holding(text: str) -> Iterator[int]:
+    reading, writing = os.pipe()
+    os.write(writing, text.encode())
+    os.close(writing)
+    try:
+        yield reading
+    finally:
+        os.close(reading)

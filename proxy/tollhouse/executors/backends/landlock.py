@@ -1,0 +1,61 @@
+"""Landlock, seccomp and resource limits: no privilege, no namespace and no other program."""
+
+import os
+import secrets
+import stat
+import tempfile
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+
+from tollhouse.errors import Unavailable
+from tollhouse.executors.backend import (
+    NOBODY,
+    Channel,
+    Context,
+    Setup,
+    Spec,
+    boot_arguments,
+    boot_message,
+    supervised,
+)
+from tollhouse.executors.host_files import HostFiles, own_python
+
+# Runtimes size their pools from these. The rest of /proc would show the machine's other processes.
+_MACHINE_FACTS = ("/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/sys/devices/system/cpu")
+
+
+class Landlock:
+    def __init__(self, context: Context) -> None:
+        self._files = HostFiles(context)
+        from tollhouse.executors.inside import linux
+
+        version = linux.landlock_version()
+        if version < linux.LANDLOCK_NEEDED:
+            raise Unavailable("the kernel lacks Landlock version 3 (Linux 6.2), or has it switched off")
+        self._block_signals = version < linux.LANDLOCK_SCOPES_SIGNALS
+
+    def setup(self, spec: Spec) -> Setup:
+        view = self._files.view(spec)
+        view.refuse_exposure("landlock")
+        folder = f"{tempfile.gettempdir()}/tollhouse-sandbox-{secrets.token_hex(12)}"
+        leaves_root = os.geteuid() == 0 and not spec.command and all(map(_open_to_all, [*view.read, folder]))
+        return Setup(
+            "landlock (Landlock, seccomp, resource limits)",
+            network=False,
+            interpreters=self._files.interpreters,
+            path=view.path,
+            scratch=(f"{folder}/workspace", f"{folder}/tmp"),
+            scratch_is_mounted=False,
+            folder=folder,
+            landlock={"read": [*view.read, *_MACHINE_FACTS], "write": view.write},
+            block_signals=self._block_signals,
+            user=NOBODY if leaves_root else None,
+        )
+
+    def open(self, spec: Spec) -> AbstractAsyncContextManager[Channel]:
+        message = boot_message(self.setup(spec), spec, same_python=True)
+        return supervised([own_python(), *boot_arguments()], message)
+
+
+def _open_to_all(path: str) -> bool:
+    return all(parent.stat().st_mode & stat.S_IXOTH for parent in Path(path).parents)

@@ -1,0 +1,109 @@
+"""Whether a network grant covers a destination. Nothing here resolves a name or opens a socket."""
+
+from collections.abc import Iterable
+from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+
+from tollhouse.executors.grants import Network
+
+Address = IPv4Address | IPv6Address
+
+# These three lists are also the stock policy's; a test holds them together.
+STOCK_INTERNAL = (
+    *("127.0.0.0/8", "::1", "localhost", "*.localhost"),
+    *("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"),
+    *("*.svc", "*.cluster.local", "*.internal"),
+)
+METADATA_RANGES = (
+    *("169.254.0.0/16", "100.100.100.200", "168.63.129.16", "192.0.0.192"),
+    *("fe80::/10", "fd00:ec2::/32", "fd20:ce::254", "fd00:c1::a9fe:a9fe", "fd00:42::42", "fd00:a9fe:a9fe::1"),
+)
+METADATA_NAMES = ("metadata", "metadata.goog", "metadata.internal", "metadata.google.internal")
+
+_NEVER = [ip_network(text) for text in (*METADATA_RANGES, "0.0.0.0/8", "::", "224.0.0.0/3", "ff00::/8")]
+# NAT64 and the old IPv4-compatible form: the last four bytes are where the packet really goes.
+_CARRY_IPV4 = [ip_network(text) for text in ("64:ff9b::/96", "64:ff9b:1::/48", "::/96")]
+_NEVER_REASON = "link-local, multicast and metadata addresses are never allowed"
+
+
+def as_address(host: str) -> Address | None:
+    try:
+        address = ip_address(host.partition("%")[0])
+    except ValueError:
+        return None
+    return getattr(address, "ipv4_mapped", None) or address
+
+
+def _final(address: Address) -> Address:
+    if isinstance(address, IPv4Address) or int(address) <= 1:
+        return address
+    if any(address in prefix for prefix in _CARRY_IPV4):
+        return IPv4Address(address.packed[-4:])
+    return address.sixtofour or address
+
+
+def _split(entry: str) -> tuple[str, int | None]:
+    host, _, port = entry.rpartition(":")
+    if host.endswith("]") or (host and ":" not in host):
+        return host.strip("[]"), int(port)
+    return entry.strip("[]"), None
+
+
+def _on_port(entries: Iterable[str], port: int) -> list[str]:
+    return [host for host, only in map(_split, entries) if only in (None, port)]
+
+
+def _has_name(patterns: list[str], name: str) -> bool:
+    return any(name.endswith(p.lstrip("*")) if p.startswith(("*.", ".")) else name == p for p in patterns)
+
+
+def _has_address(patterns: list[str], address: Address) -> bool:
+    return any(address in ip_network(p) if "/" in p else address == as_address(p) for p in patterns)
+
+
+class Destinations:
+    """Each method returns why a destination is refused, or None. `host` is in lower case, with no last dot."""
+
+    def __init__(self, network: Network, internal: tuple[str, ...] | None) -> None:
+        self._network = network
+        self._internal = STOCK_INTERNAL if internal is None else internal
+
+    def refusal_of_host(self, host: str, port: int) -> str | None:
+        """Asked before a name is resolved, since a look-up alone would carry data to the name's owner."""
+        if address := as_address(host):
+            return self.refusal_of_address(host, address, port)
+        if host in METADATA_NAMES or host.partition(".")[0] == "instance-data":
+            return _NEVER_REASON
+        if self._network == "internal_only":
+            # A name of one label is looked up in the machine's own search domains.
+            covered = "." not in host or _has_name(_on_port(self._internal, port), host)
+        else:
+            covered = self._network == "any" or _has_name(self._listed(port), host)
+        return None if covered else self._outside()
+
+    def refusal_of_address(self, host: str, address: Address, port: int) -> str | None:
+        """For the address that `host` is, or was resolved to."""
+        final = _final(address)
+        if any(candidate in never for candidate in (address, final) for never in _NEVER):
+            return _NEVER_REASON
+        internal = _on_port(self._internal, port)
+        listed = internal if self._network == "internal_only" else self._listed(port)
+        if self._network == "any" or _has_address(listed, address):
+            return None
+        if as_address(host) or not _has_name(listed, host):
+            return self._outside()
+        if final.is_loopback:
+            fits = host.rpartition(".")[2] == "localhost"
+        elif final.is_global:
+            fits = self._network != "internal_only"
+        else:
+            # Under a wildcard, whoever controls one name could point it into the operator's network.
+            fits = host in listed or _has_name(internal, host)
+        return None if fits else f"the name leads to {address}, which the grant does not cover"
+
+    def _listed(self, port: int) -> list[str]:
+        return [] if isinstance(self._network, str) else _on_port(self._network, port)
+
+    def _outside(self) -> str:
+        if isinstance(self._network, str):
+            return f"the network grant is {self._network}"
+        return f"the network grant is only for {', '.join(self._network)}"

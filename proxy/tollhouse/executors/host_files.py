@@ -1,0 +1,155 @@
+"""Which of this machine's files a local sandbox sees: programs and their libraries, and no one's data."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from tollhouse.errors import Unavailable
+from tollhouse.executors.backend import SYSTEM_PATH, Context, Spec
+
+# Not a whole prefix: people keep applications in /usr/src, and state in ~/.local.
+_INSTALLED = ("bin", "sbin", "lib", "lib32", "lib64", "libexec")
+_SYSTEM = [
+    *(f"{prefix}/{name}" for prefix in ("/usr", "/usr/local") for name in (*_INSTALLED, "include", "share")),
+    *(f"/{name}" for name in _INSTALLED),
+    *(f"/etc/{name}" for name in ("alternatives", "ld.so.cache", "localtime", "os-release", "fonts")),
+    *(f"/etc/{name}" for name in ("mime.types", "protocols", "services", "matplotlibrc")),
+    *(f"/etc/ssl/{name}" for name in ("certs", "cert.pem", "openssl.cnf")),
+    *("/etc/ca-certificates/extracted", "/etc/pki/ca-trust", "/etc/pki/tls/certs", "/etc/pki/tls/cert.pem"),
+]
+_MOST_LINKS = 40
+
+
+def own_python() -> str:
+    """Tollhouse's interpreter, without Tollhouse's libraries."""
+    return os.path.realpath(sys.executable)
+
+
+def within(path: str, folders: Iterable[str]) -> bool:
+    return any(Path(path).is_relative_to(folder) for folder in folders)
+
+
+def outermost(paths: Iterable[str]) -> list[str]:
+    kept: list[str] = []
+    for path in sorted(set(paths)):
+        if not within(path, kept):
+            kept.append(path)
+    return kept
+
+
+def installation(program: str, path: str) -> Iterator[str]:
+    """What a program needs to run: each link on the way to it, its libraries and its interpreter's."""
+    pending = [Path(program)]
+    for file in pending:
+        if len(pending) > _MOST_LINKS or not file.exists():
+            continue
+        yield str(file)
+        if "node_modules" in file.parts:
+            yield str(Path(*file.parts[: file.parts.index("node_modules") + 1]))
+        elif file.parent.name == "bin":
+            names = (*_INSTALLED, "pyvenv.cfg", "ssl")
+            yield from (str(part) for name in names if (part := file.parent.parent / name).exists())
+        if file.is_symlink():
+            pending.append(Path(os.path.normpath(file.parent / file.readlink())))
+        else:
+            pending += map(Path, _interpreters_of(file, path))
+
+
+def _interpreters_of(file: Path, path: str) -> list[str]:
+    try:
+        with file.open("rb") as opened:
+            line = opened.readline(512)
+        venv = file.parent.parent / "pyvenv.cfg"
+        settings = venv.read_text().splitlines() if venv.exists() else []
+    except (OSError, UnicodeError):
+        return []
+    # An environment made with copies of Python, rather than links, names the original here.
+    homes = [f"{line.partition('=')[2].strip()}/python3" for line in settings if line.startswith("home")]
+    words = os.fsdecode(line[2:]).split() if line.startswith(b"#!") else []
+    if words and Path(words[0]).name == "env":
+        words = [word for word in words[1:] if not word.startswith("-") and "=" not in word]
+    return homes + [found for word in words[:1] if (found := shutil.which(word, path=path))]
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """What one sandbox is shown, as paths that are the same inside and outside."""
+
+    read: list[str]
+    write: list[str]
+    path: str
+    # Tollhouse's own files that lie in the above, by the names that they have there.
+    private: list[str]
+    unchangeable: list[str]
+
+    def refuse_exposure(self, kind: str) -> None:
+        """For a back end that cannot cover one path inside another."""
+        for path in (*self.private, *self.unchangeable):
+            raise Unavailable(f"the sandbox would reach Tollhouse's own {path}, which {kind} cannot hide")
+
+
+def view_of(read: Iterable[str], write: Iterable[str], path: str, context: Context) -> View:
+    writable = outermost(write)
+    readable = [folder for folder in outermost(read) if not within(folder, writable)]
+    private = _as_seen(context.private, readable + writable)
+    return View(readable, writable, path, private, _as_seen(context.unchangeable, writable))
+
+
+def _as_seen(paths: Iterable[str], folders: list[str]) -> list[str]:
+    real = [Path(os.path.realpath(path)) for path in paths]
+    roots = [(folder, os.path.realpath(folder)) for folder in folders]
+    return outermost(
+        str(folder / path.relative_to(root))
+        for path in real
+        for folder, root in roots
+        if path.is_relative_to(root) and path.exists()
+    )
+
+
+class HostFiles:
+    def __init__(self, context: Context) -> None:
+        """Raises Unavailable."""
+        if sys.platform != "linux":
+            raise Unavailable("it needs Linux")
+        config = context.config
+        self._context = context
+        self._host_path = os.environ.get("PATH", SYSTEM_PATH)
+        self.interpreters = {
+            "python": self._chosen("python", config.python) or [own_python()],
+            "javascript": self._chosen("node", config.node) or list(filter(None, [shutil.which("node")])),
+            "shell": self._chosen("shell", config.shell) or ["bash", "sh"],
+        }
+        self._programs = [name for names in self.interpreters.values() for name in names if "/" in name]
+        for path in config.read:
+            if not path.exists():
+                raise Unavailable(f"executor.read: {path} does not exist")
+        self._common = [
+            *filter(os.path.exists, _SYSTEM),
+            *(os.path.normpath(path) for path in config.read),
+            *(
+                part
+                for name in [own_python(), *self._programs]
+                for part in installation(name, self._host_path)
+            ),
+        ]
+        self._plain = self._view(self._common, [], self._programs)
+
+    def _chosen(self, key: str, program: str | None) -> list[str]:
+        found = program and shutil.which(program)
+        if program and not found:
+            raise Unavailable(f"executor.{key}: the program {program} was not found")
+        return [os.path.normpath(Path(found).absolute())] if found else []
+
+    def view(self, spec: Spec) -> View:
+        if not spec.command:
+            return self._plain
+        needed = list(installation(spec.command[0], self._host_path))
+        programs = [path for path in needed if Path(path).is_file() and Path(path).parent.name == "bin"]
+        return self._view([*self._common, *needed, *spec.read], spec.write, [*programs, *self._programs])
+
+    def _view(self, read: list[str], write: Iterable[str], programs: list[str]) -> View:
+        folders = [str(Path(program).parent) for program in programs] + SYSTEM_PATH.split(":")
+        return view_of(read, write, ":".join(dict.fromkeys(folders)), self._context)

@@ -1,0 +1,41 @@
+"""What Tollhouse and a supervisor say to each other over one stream of bytes.
+
+Jobs travel as `marshal` data, which costs the supervisor no import. What comes back may be hostile, so
+it is only ever plain fields.
+"""
+
+import struct
+
+VERSION = 1
+
+# kind, stream number, payload length
+HEADER = struct.Struct("!BII")
+
+# To the supervisor. PREPARE starts a job's interpreter ahead of the RUN that will use it.
+PREPARE, RUN, STOP = 1, 2, 3
+# From the supervisor. REFUSED means that nothing ran. OPEN announces a connection to the egress proxy.
+READY, REFUSED, FILE, DONE, OPEN = 10, 11, 12, 13, 14
+# Either way, about one stream. ACK returns credit, END is a half close, CLOSE ends both directions.
+DATA, ACK, END, CLOSE = 20, 21, 22, 23
+
+STDIN, STDOUT, STDERR, FIRST_CONNECTION = 0, 1, 2, 3
+
+CHUNK_BYTES = 64 * 1024
+# A sender waits once this much is unacknowledged, so that a slow stream neither stalls nor floods the rest.
+WINDOW_BYTES = 512 * 1024
+MAX_CONNECTIONS = 128
+MAX_FILES = 20
+MAX_FILE_BYTES = 8 * 2**20
+
+
+def pack(kind: int, stream: int = 0, payload: bytes = b"") -> bytes:
+    return HEADER.pack(kind, stream, len(payload)) + payload
+
+
+def pack_fields(fields: "dict[str, object]") -> bytes:
+    return "\0".join(f"{key}={value}" for key, value in fields.items() if value is not None).encode()
+
+
+def unpack_fields(payload: bytes) -> "dict[str, str]":
+    pairs = (field.partition("=") for field in payload.decode(errors="replace").split("\0"))
+    return {key: value for key, _, value in pairs}

@@ -1,0 +1,49 @@
+"""Keeps the start of what a run prints, and cuts it without leaving part of a secret."""
+
+from collections.abc import Callable
+
+from tollhouse.executors.inside.frames import STDERR, STDOUT
+
+# Kept beyond the limit, so that a secret across the cut is whole when it is scrubbed. This is the longest
+# secret with every character escaped.
+_OVERHANG = 16_384 * 8
+# A run that only overshoots may finish. One that prints this much more is taken to be endless.
+_ENDLESS = 8 * 2**20
+
+
+class Output:
+    def __init__(self, limit_bytes: int) -> None:
+        self._limit = limit_bytes
+        self._kept = {STDOUT: bytearray(), STDERR: bytearray()}
+        self._printed = {STDOUT: 0, STDERR: 0}
+
+    def add(self, stream: int, data: bytes) -> None:
+        kept = self._kept[stream]
+        kept += data[: self._limit + _OVERHANG - len(kept)]
+        self._printed[stream] += len(data)
+
+    @property
+    def truncated(self) -> bool:
+        return sum(self._printed.values()) > self._limit
+
+    @property
+    def endless(self) -> bool:
+        return sum(self._printed.values()) > self._limit + _ENDLESS
+
+    def texts(self, scrub: Callable[[str], str]) -> tuple[str, str]:
+        """Standard output and error, which share the limit: neither can crowd out the other."""
+        if not self.truncated:
+            return self._kept[STDOUT].decode(errors="replace"), self._kept[STDERR].decode(errors="replace")
+        for_errors = min(self._printed[STDERR], max(self._limit // 2, self._limit - self._printed[STDOUT]))
+        return self._cut(STDOUT, self._limit - for_errors, scrub), self._cut(STDERR, for_errors, scrub)
+
+    def _cut(self, stream: int, room: int, scrub: Callable[[str], str]) -> str:
+        kept = self._kept[stream]
+        text = scrub(kept.decode(errors="replace"))
+        if self._printed[stream] <= room:
+            return text
+        data = text.encode()
+        if self._printed[stream] > len(kept):
+            # Scrubbing shortens text, which could bring the ragged end of what was kept inside the room.
+            data = data[:-_OVERHANG]
+        return data[:room].decode(errors="ignore")

@@ -1,0 +1,38 @@
+"""What of Tollhouse's own a sandbox must never reach."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from yarl import URL
+
+from tollhouse.config.loading import DEFAULT_FILE
+from tollhouse.config.models import Config
+from tollhouse.config.secrets import SecretSource
+from tollhouse.executors.backend import Context
+
+
+def context_of(
+    config: Config, read_secret: Callable[[SecretSource], str], config_file: Path | None
+) -> Context:
+    sources = [
+        *(secret.source for secret in config.secrets.values()),
+        *(token.source for token in (config.auth.tokens if config.auth else [])),
+        *filter(None, [config.executor.token]),
+    ]
+    private = [config.state_dir, config.audit_dir, config.audit.key, *(source.file for source in sources)]
+    unchangeable = [config.policy.path, config_file or DEFAULT_FILE]
+    return Context(
+        config.executor,
+        read_secret,
+        private=tuple(str(path.absolute()) for path in private if path),
+        unchangeable=tuple(str(path.absolute()) for path in unchangeable if path),
+    )
+
+
+def listeners_of(config: Config) -> set[tuple[str, int]]:
+    urls = [URL(url) for url in (config.policy.url, config.executor.url) if url]
+    return {
+        config.listen,
+        config.admin,
+        *((url.raw_host, url.port) for url in urls if url.raw_host and url.port),
+    }

@@ -1,0 +1,183 @@
+"""What the gate and the upstreams use: a call or a server goes in, held to its grants."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tollhouse.config.executor import SandboxConfig
+from tollhouse.config.models import Config
+from tollhouse.config.secrets import SecretSource
+from tollhouse.errors import Unavailable
+from tollhouse.executors import own, services
+from tollhouse.executors.destinations import Destinations
+from tollhouse.executors.egress import Egress
+from tollhouse.executors.grants import Grants, Limits
+from tollhouse.executors.jobs import Job, Program
+from tollhouse.executors.output import Output
+from tollhouse.executors.pool import Pool
+from tollhouse.executors.results import Finished, SandboxOutcome, outcome
+from tollhouse.executors.sandbox import Run, Sandbox
+from tollhouse.executors.tools import SandboxTool
+from tollhouse.executors.workspaces import Workspaces, turn
+
+_INTERPRETER_KEYS = {"shell": "shell", "python": "python", "javascript": "node"}
+
+
+class Sandboxes:
+    def __init__(
+        self,
+        config: Config,
+        read_secret: Callable[[SecretSource], str],
+        scrub: Callable[[str], str] | None = None,
+        config_file: Path | None = None,
+    ) -> None:
+        """Nothing is probed until it is needed.
+
+        `scrub` removes secrets from output before it is cut; without it only their plain spelling is.
+        Upstreams start in the folder of `config_file`, and cannot change that file.
+        """
+        self._config = config.executor
+        self._scrub = scrub
+        self._folder = config_file.absolute().parent if config_file else Path.cwd()
+        self._listeners = own.listeners_of(config)
+        self._pool = Pool(own.context_of(config, read_secret, config_file))
+        self._workspaces = Workspaces(config.executor.workspaces)
+        self._slots = asyncio.Semaphore(config.executor.concurrency)
+
+    def keep_out_of(self, host: str, port: int) -> None:
+        """Another address of Tollhouse's own, such as the one that port 0 turned into."""
+        self._listeners.add((host, port))
+
+    async def describe(self) -> str:
+        """Which back end is used, and why. Raises Unavailable."""
+        _, abilities = await self._pool.choose()
+        return abilities.description
+
+    async def admit(self, tool: SandboxTool, grants: Grants) -> None:
+        """Raises Unavailable, naming what the back end cannot enforce or run."""
+        tool.check()
+        await self._admit(tool.interpreter, grants)
+
+    async def _admit(self, runtime: str | None, grants: Grants) -> None:
+        _, abilities = await self._pool.choose()
+        name = abilities.description.partition(" ")[0]
+        if grants.network != "denied" and not abilities.network:
+            raise Unavailable(f"the {name} executor can enforce no 'network' but 'denied'")
+        if runtime and runtime not in abilities.runtimes.split():
+            key = _INTERPRETER_KEYS.get(runtime, runtime)
+            raise Unavailable(f"the {name} executor has no {runtime} interpreter; set executor.{key}")
+
+    async def run(
+        self, tool: SandboxTool, arguments: Mapping[str, Any], grants: Grants, subject: str, decision_id: str
+    ) -> SandboxOutcome:
+        """Raises InvalidArguments or Unavailable only if nothing ran. Cancelling it kills the whole tree."""
+        await self.admit(tool, grants)
+        program, name = tool.program(arguments), tool.workspace(arguments)
+        if name and grants.retention != "none" and grants.filesystem != "none":
+            job = Job(program, grants, keep=True, freeze_seconds=self._config.workspaces.idle_seconds)
+            finished = await self._run_in_workspace(job, subject, name, decision_id)
+        else:
+            finished = await self._run_once(Job(program, grants), decision_id)
+            if name:
+                finished.notes.append("this tool's contract keeps no workspace, so the run had an empty one")
+        return outcome(finished, grants, self._scrub or partial(_without, grants.variables))
+
+    def _slot(self, job: Job) -> contextlib.AbstractAsyncContextManager[None]:
+        busy = f"{self._config.concurrency} sandboxed calls are already running (executor.concurrency)"
+        return turn(self._slots, job.grants.timeout_seconds, busy)
+
+    async def _run_once(self, job: Job, decision_id: str) -> Finished:
+        async with self._slot(job):
+            with contextlib.closing(await self._pool.take(job)) as sandbox:
+                finished = await self._execute(sandbox, job, decision_id)
+        # Once the answer is on its way.
+        asyncio.get_running_loop().call_later(0.002, self._pool.restock, job)
+        return finished
+
+    async def _run_in_workspace(self, job: Job, subject: str, name: str, decision_id: str) -> Finished:
+        async with (
+            self._workspaces.use(subject, name, job.grants.timeout_seconds) as workspace,
+            self._slot(job),
+        ):
+            before = workspace.sandbox
+            if workspace.sandbox is None or not workspace.sandbox.alive:
+                workspace.sandbox = await self._pool.take(job)
+            finished = await self._execute(workspace.sandbox, job, decision_id)
+            new, report = workspace.sandbox is not before, finished.run.report
+        finished.workspace = {"name": name, "new": new, "resumed": bool(report and report.resumed)}
+        if new and before:
+            finished.notes.append("this workspace's sandbox had ended, so the run had an empty one")
+        elif new and report and report.exit_status:
+            finished.notes.append("this workspace is new; one that had the same name may have expired")
+        return finished
+
+    async def _execute(self, sandbox: Sandbox, job: Job, decision_id: str) -> Finished:
+        output = Output(job.grants.limits.output_bytes)
+        egress = self._egress(job.grants, tally=True, decision_id=decision_id)
+        timed_out = False
+        try:
+            async with asyncio.timeout(job.grants.timeout_seconds) as deadline:
+
+                async def collect(stream: int, data: bytes) -> None:
+                    output.add(stream, data)
+                    if output.endless and waiting and not deadline.expired():
+                        deadline.reschedule(0)
+
+                waiting, run = True, Run(collect, egress.serve if egress else None)
+                await sandbox.start(job, run)
+                await run.ended.wait()
+        except TimeoutError:
+            timed_out = not output.endless
+        finally:
+            waiting = False
+            await sandbox.stop()
+        if run.refusal:
+            raise Unavailable(run.refusal)
+        return Finished(run, output, timed_out, egress.connections if egress else [])
+
+    def _egress(self, grants: Grants, *, tally: bool, **labels: str) -> Egress | None:
+        if grants.network == "denied":
+            return None
+        return Egress(Destinations(grants.network, grants.internal), self._listeners, tally=tally, **labels)
+
+    @contextlib.asynccontextmanager
+    async def confine(
+        self,
+        name: str,
+        command: Sequence[str],
+        env: Mapping[str, str],
+        sandbox: SandboxConfig,
+        variables: Mapping[str, str],
+        subject: str,
+        internal: tuple[str, ...] | None = None,
+    ) -> AsyncIterator[services.ConfinedProcess]:
+        """Start a stdio upstream in a sandbox, and yield it as a process. Raises Unavailable.
+
+        `env` is the upstream's own, with nothing inherited; `variables` are its secrets.
+        """
+        limits = Limits(**sandbox.limits.model_dump())
+        grants = Grants(sandbox.network, limits=limits, variables={**env, **variables}, internal=internal)
+        await self._admit(None, grants)
+        if self._config.image is None and self._config.url is None:
+            command = services.host_command(command, self._folder, env.get("PATH"))
+        job = Job(Program(argv=tuple(command)), grants, service=True)
+        started = await self._pool.start(services.service_spec(job, sandbox, self._folder))
+        egress = self._egress(grants, tally=False, upstream=name, subject=subject)
+        try:
+            async with services.serving(started, job, egress) as process:
+                yield process
+        finally:
+            started.close()
+            await asyncio.wait([started.life])
+
+    async def close(self) -> None:
+        await self._pool.close()
+
+
+def _without(variables: Mapping[str, str], text: str) -> str:
+    for value in filter(None, variables.values()):
+        text = text.replace(value, "[REDACTED]")
+    return text
