@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from platformdirs import user_state_path
 from pydantic import Field, field_validator, model_validator
 
-from tollhouse.config.executor import ExecutorConfig
+from tollhouse.config.executor import ExecutorConfig, SandboxConfig
 from tollhouse.config.secrets import SecretConfig, SecretSource
 from tollhouse.config.values import (
     Address,
@@ -32,8 +32,15 @@ class UpstreamConfig(Section):
     command: Annotated[list[Text], Field(min_length=1)] | None = None
     env: dict[VariableName, Expanded] = {}
     shared: bool = False
+    sandbox: SandboxConfig | None = None
     prefix: Annotated[str, matching(r"[A-Za-z0-9_.-]*", "letters, digits, '.', '-' and '_'")] | None = None
     max_in_flight: Count = 256
+
+    @field_validator("sandbox", mode="before")
+    @classmethod
+    def _blank_sandbox(cls, value: Any) -> Any:
+        # With its lines commented out, it must not turn into no sandbox at all.
+        return {} if value is None else value
 
     @model_validator(mode="after")
     def _one_transport(self) -> Self:
@@ -41,6 +48,8 @@ class UpstreamConfig(Section):
             raise mistake("give either 'url' or 'command'")
         if self.url and (self.env or self.shared):
             raise mistake("only for an upstream with a 'command'", "env" if self.env else "shared")
+        if self.url and self.sandbox:
+            raise mistake("only for an upstream with a 'command'", "sandbox")
         if self.command and self.headers:
             raise mistake("only for an upstream with a 'url'; use 'env'", "headers")
         return self
@@ -210,6 +219,13 @@ class Config(Section):
     def _consistent(self) -> Self:
         if "auth" not in self.model_fields_set and not self.listen.is_loopback:
             raise mistake("an address beyond loopback needs 'auth' (or 'auth: none')", "listen")
+        variables = [name for name, secret in self.secrets.items() if secret.to.variable]
+        for name, server in self.upstreams.items():
+            for granted in set(server.sandbox.secrets if server.sandbox else ()).difference(variables):
+                problem = (
+                    f"{granted!r} is not a secret with 'to: {{variable: …}}'; {nearest(granted, variables)}"
+                )
+                raise mistake(problem, "upstreams", name, "sandbox", "secrets")
         for name, secret in self.secrets.items():
             upstream, where = secret.to.upstream, ("secrets", name, "to", "upstream")
             if upstream is None:
