@@ -19,3 +19,10 @@ rules:
     default-over-else:
       # A chain of `else` reads from top to bottom, with its last resort at the end.
       level: ignore
+    external-reference:
+      ignore: &tests
+        files: ["*_test.rego"]
+  performance:
+    # A test's helper function is a test context too.
+    with-outside-test-context:
+      ignore: *tests

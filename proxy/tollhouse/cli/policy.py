@@ -1,20 +1,82 @@
-"""`tollhouse policy`: work on a policy folder."""
+"""`tollhouse policy`: test, explain, build and replay a policy folder."""
 
+import sys
 from pathlib import Path
+from typing import Any
 
 import click
+
+from tollhouse.cli.options import printable
+
+_folder = click.argument(
+    "folder", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path)
+)
+_folder_or_bundle = click.argument("path", metavar="DIR", type=click.Path(exists=True, path_type=Path))
 
 
 @click.group()
 def policy() -> None:
-    """Work on a policy folder.
+    """Test, explain, build and replay a policy folder.
 
-    Example: tollhouse policy build policy -o bundle.tar.gz
+    Example: tollhouse policy test policy
     """
 
 
 @policy.command()
-@click.argument("folder", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@_folder
+@click.option("-v", "--verbose", is_flag=True, help="List the tests that pass as well.")
+def test(folder: Path, verbose: bool) -> None:
+    """Check the contracts and the Rego's types, and run DIR's tests on both engines.
+
+    Tests are *_test.rego files and the cases in *_test.yaml files. Running them needs `opa` on PATH.
+    Exits with 1 if one fails.
+
+    Example: tollhouse policy test policy
+    """
+    import asyncio
+
+    from tollhouse.app import policy_cases
+    from tollhouse.policy.cache import user_cache
+
+    outcomes = asyncio.run(policy_cases.run_tests(folder, user_cache()))
+    for line in policy_cases.report(outcomes, verbose=verbose):
+        click.echo(printable(line))
+    if any(outcome.problem for outcome in outcomes):
+        raise click.exceptions.Exit(1)
+
+
+@policy.command("eval")
+@_folder_or_bundle
+@click.option("--tool", metavar="NAME", help="A tool's name, or upstream/tool.")
+@click.option("--resource", metavar="URI", help="Decide reading a resource instead.")
+@click.option("--prompt", metavar="NAME", help="Decide getting a prompt instead.")
+@click.option("--arguments", metavar="JSON", help="The call's arguments.")
+@click.option("--upstream", metavar="NAME", help="[default: the one that a contract or pin names]")
+@click.option("--upstream-url", metavar="URL", help="Where the upstream is.  [default: stdio]")
+@click.option("--definition", metavar="JSON", help="As in tools/list.  [default: the one in pins.yaml]")
+@click.option("--subject", metavar="NAME", help="Who calls.  [default: local-agent]")
+@click.option("--group", "groups", metavar="NAME", multiple=True, help="A group of the caller's; repeatable.")
+@click.option("--label", "labels", metavar="NAME", multiple=True, help="A label on the caller; repeatable.")
+@click.option("--claims", metavar="JSON", help="The caller's token's claims.")
+@click.option("--environment", metavar="NAME", help="[default: production]")
+@click.option("--time", metavar="RFC3339", help="[default: now]")
+@click.option("--json", "as_json", is_flag=True, help="Print the whole input and decision.")
+def evaluate(path: Path, as_json: bool, **call: Any) -> None:
+    """Decide one call, and explain the decision. Nothing runs. DIR may be a bundle.
+
+    Example: tollhouse policy eval policy --tool refund --arguments '{"amount": 900}'
+    """
+    import asyncio
+
+    from tollhouse.app import policy_eval
+    from tollhouse.policy.cache import user_cache
+
+    for line in asyncio.run(policy_eval.evaluate(path, call, user_cache(), as_json=as_json)):
+        click.echo(printable(line))
+
+
+@policy.command()
+@_folder
 @click.option(
     "-o",
     "--output",
@@ -23,12 +85,55 @@ def policy() -> None:
     type=click.Path(dir_okay=False, path_type=Path),
     help="The file to write.",
 )
-def build(folder: Path, output: Path) -> None:
+@click.option(
+    "--signing-key",
+    metavar="PRIVATE.pem",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Sign the bundle in OPA's format, with an RSA, P-256 or Ed25519 key.",
+)
+def build(folder: Path, output: Path, signing_key: Path | None) -> None:
     """Build one bundle for both engines, and print its revision. Rego in DIR needs `opa` on PATH.
 
-    Example: tollhouse policy build policy -o bundle.tar.gz
+    Example: tollhouse policy build policy -o bundle.tar.gz --signing-key private.pem
     """
     from tollhouse.policy.build import build_bundle
-    from tollhouse.policy.cache import Cache
+    from tollhouse.policy.cache import user_cache
 
-    click.echo(build_bundle(folder, output, Cache(None)))
+    click.echo(build_bundle(folder, output, user_cache(), signing_key))
+
+
+@policy.command()
+@_folder_or_bundle
+@click.option(
+    "--audit",
+    "audit_dir",
+    metavar="AUDIT_DIR",
+    type=click.Path(path_type=Path),
+    help="The audit folder.  [default: that of ./tollhouse.yaml, and what every `wrap` stored]",
+)
+@click.option("--json", "form", flag_value="json", help="Print JSON.")
+@click.option("--markdown", "form", flag_value="markdown", help="Print Markdown, for a pull request.")
+def replay(path: Path, audit_dir: Path | None, form: str | None) -> None:
+    """Decide the recorded calls again under DIR, and report what would change. Nothing runs.
+
+    A call is `unsure` where the policy reads a value that its record hides. DIR may be a bundle.
+
+    Example: tollhouse policy replay policy --audit /var/lib/tollhouse/audit --markdown
+    """
+    from tollhouse.app import replay, replay_report
+    from tollhouse.audit.reader import find_folders
+    from tollhouse.errors import TollhouseError
+    from tollhouse.policy.build import load_bundle
+    from tollhouse.policy.cache import user_cache
+
+    folders = find_folders(audit_dir, None)
+    size, bundle = replay.size_of(folders), load_bundle(path, user_cache())
+    hidden = not sys.stderr.isatty()
+    with click.progressbar(
+        length=size, label="Replaying", file=sys.stderr, hidden=hidden, update_min_steps=size // 200 + 1
+    ) as bar:
+        found = replay.replay(bundle, folders, user_cache(), bar.update)
+    for line in replay_report.FORMS[form or "text"](found):
+        click.echo(printable(line))
+    if found.damage:
+        raise TollhouseError(found.damage)

@@ -7,9 +7,9 @@ from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
-import structlog
+from platformdirs import user_cache_path
 
-_KEPT = 16
+_KEPT_BYTES = 32 * 2**20
 
 
 def write_atomically(path: Path, content: bytes, mode: int) -> None:
@@ -38,12 +38,17 @@ class Cache:
                     os.utime(path)
                 return stored[32:]
         content = make()
-        try:
+        # A read-only home is usual in a container.
+        with suppress(OSError):
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             write_atomically(path, sha256(content).digest() + content, 0o600)
-        except OSError as error:
-            structlog.get_logger().warning("policy cache not written", path=str(path), cause=error.strerror)
-        with suppress(OSError):
-            for old in sorted(self._folder.glob("*.policy-v1"), key=os.path.getmtime)[:-_KEPT]:
-                old.unlink()
+            room = _KEPT_BYTES
+            for entry in sorted(self._folder.glob("*.policy-v1"), key=os.path.getmtime, reverse=True):
+                if (room := room - entry.stat().st_size) < 0:
+                    entry.unlink()
         return content
+
+
+def user_cache() -> Cache:
+    """For commands, which have no config and so no state folder."""
+    return Cache(user_cache_path("tollhouse") / "policy")

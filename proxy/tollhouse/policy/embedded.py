@@ -1,7 +1,9 @@
 """The engine that runs the policy's Wasm in this process."""
 
 import asyncio
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Self
 
 import wasmtime
@@ -20,6 +22,17 @@ ON_THE_LOOP = Budget(fuel=20_000_000, seconds=0.02)
 ON_A_THREAD = Budget(fuel=20_000_000_000, seconds=5)
 
 _MAX_GROWTH = 16 * 2**20
+
+
+@contextmanager
+def loading(bundle: Bundle) -> Iterator[None]:
+    """Turns what can go wrong with a bundle's Wasm into UsageError."""
+    try:
+        yield
+    except MissingBuiltins as error:
+        raise UsageError(f"{bundle.first_mention(error.names)}: {error}") from None
+    except (wasmtime.WasmtimeError, wasmtime.Trap, KeyError, AttributeError, MemoryError):
+        raise UsageError(f"{bundle.origin}: its Wasm cannot be loaded; build the bundle again") from None
 
 
 class _Lane:
@@ -63,12 +76,8 @@ class EmbeddedEngine(Engine):
 
     @classmethod
     async def open(cls, bundle: Bundle, cache: Cache) -> Self:
-        try:
+        with loading(bundle):
             engine = await asyncio.to_thread(cls, bundle, cache)
-        except MissingBuiltins as error:
-            raise UsageError(f"{bundle.first_mention(error.names)}: {error}") from None
-        except (wasmtime.WasmtimeError, wasmtime.Trap, KeyError, AttributeError):
-            raise UsageError(f"{bundle.origin}: its Wasm cannot be loaded; build the bundle again") from None
         try:
             await engine.offers()
         except Unavailable as error:

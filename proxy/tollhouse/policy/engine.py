@@ -22,6 +22,10 @@ _CALLS_PER_QUESTION = 250
 T = TypeVar("T")
 
 
+class Undefined(Unavailable):
+    """An entrypoint has no value."""
+
+
 class ReloadEvent(NamedTuple):
     outcome: Literal["loaded", "rejected"]
     # The one that serves from now on. None if there has not been a good one yet.
@@ -58,6 +62,10 @@ class Engine(ABC):
 
     @abstractmethod
     async def close(self) -> None: ...
+
+    async def aclose(self) -> None:
+        """For contextlib.aclosing."""
+        await self.close()
 
     async def decide(self, input: dict[str, Any]) -> Decision:
         return decision_from(await self.evaluate(DECISION, _encoded(input)))

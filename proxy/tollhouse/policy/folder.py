@@ -14,7 +14,7 @@ from pydantic import JsonValue, RootModel
 from tollhouse.config.yaml_file import MAX_BYTES, load_model
 from tollhouse.errors import UsageError
 from tollhouse.policy.contracts import Capabilities
-from tollhouse.policy.pins import PINS, Pins
+from tollhouse.policy.pins import PINS, Pin, Pins
 from tollhouse.wire import exact_json
 
 STOCK = Path(__file__).parent / "stock"
@@ -26,6 +26,8 @@ BUILD_KEY = "tollhouse_build"
 RESERVED = frozenset({"tollhouse", BUILD_KEY, "system", "pins", *Capabilities.model_fields})
 
 _MAX_FILES = 10_000
+_CASES_NAME = re.compile(r"(?i)_test\.ya?ml$")
+_HOLDS_CASES = re.compile(rb"(?im)(^|\A\xef\xbb\xbf)cases\s*:")
 _DATA_FILES = ("data.json", "data.yaml", "data.yml")
 
 
@@ -70,7 +72,7 @@ def read_folder(folder: Path) -> Sources:
                 if name in rego or name.startswith(STOCK_PREFIX):
                     raise UsageError(f"{path}: another Rego file has this name, or the stock policy does")
                 rego[name] = _text(path)
-            elif path not in (contracts, pins):
+            elif path not in (contracts, pins) and not _CASES_NAME.search(path.name):
                 _refuse_misnamed(path, folder, has_contracts=bool(contracts))
                 if path.name.lower() in _DATA_FILES:
                     _add_data(data, path, folder)
@@ -79,6 +81,31 @@ def read_folder(folder: Path) -> Sources:
     if not (contracts or pins or rego):
         raise UsageError(f"{folder}: no {CONTRACTS} or .rego file is here; the stock policy needs no folder")
     return Sources(folder, data, rego)
+
+
+def read_pins(folder: Path) -> dict[str, Pin]:
+    """With their definitions, which a bundle does not keep. Raises UsageError."""
+    path = _named(PINS, sorted(folder.iterdir()), folder) if folder.is_dir() else None
+    return load_model(path, Pins).pins if path else {}
+
+
+def case_files(folder: Path) -> list[Path]:
+    """The files of test cases. Raises UsageError for one that `policy test` would pass over."""
+    found = []
+    for path in list_files(folder):
+        if _CASES_NAME.search(path.name):
+            found.append(path)
+        elif (
+            path.name.lower() not in (*_DATA_FILES, PINS)
+            and _is_data(path)
+            and _HOLDS_CASES.search(path.read_bytes())
+        ):
+            raise UsageError(f"{path}: these cases would not run; the file's name must end with _test.yaml")
+    return found
+
+
+def _is_data(path: Path) -> bool:
+    return path.name.lower().endswith((".yaml", ".yml", ".json"))
 
 
 def _named(name: str, files: list[Path], folder: Path) -> Path | None:
@@ -124,9 +151,8 @@ def _refuse_misnamed(path: Path, folder: Path, *, has_contracts: bool) -> None:
         raise UsageError(f"{path}: this file would be left out; a Rego file's name ends with .rego")
     if name.partition(".")[0] in ("pin", "pins") and name.endswith((".yaml", ".yml", ".json", ".yaml.txt")):
         raise UsageError(f"{path}: this file would be left out; pins go in {folder / PINS}")
-    is_data = name.endswith((".yaml", ".yml", ".json"))
     is_near = SequenceMatcher(None, name.partition(".")[0], "capabilities").ratio() > 0.8
-    if (is_near and not has_contracts) or (is_data and _HOLDS_CONTRACTS.search(path.read_bytes())):
+    if (is_near and not has_contracts) or (_is_data(path) and _HOLDS_CONTRACTS.search(path.read_bytes())):
         raise UsageError(f"{path}: this file would be left out; contracts go in {folder / CONTRACTS}")
 
 

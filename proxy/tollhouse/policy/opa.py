@@ -16,7 +16,7 @@ from typing import Any
 from tollhouse.config.yaml_file import nearest
 from tollhouse.errors import UsageError
 from tollhouse.policy.engine import ENTRYPOINTS
-from tollhouse.policy.folder import STOCK
+from tollhouse.policy.folder import STOCK, STOCK_PREFIX
 
 _TIMEOUT_SECONDS = 120
 
@@ -130,7 +130,12 @@ def _problems(done: subprocess.CompletedProcess[str], origin: Path) -> str:
     output = (done.stdout + done.stderr).strip()
     try:
         # Some commands report in JSON, and others in text.
-        return "\n".join(dict.fromkeys(_problem(error, origin) for error in json.loads(output)["errors"]))
+        errors = json.loads(output)["errors"]
+        # The build's own copies of a team's rules repeat their errors.
+        errors = [
+            error for error in errors if not error["location"]["file"].startswith(STOCK_PREFIX)
+        ] or errors
+        return "\n".join(dict.fromkeys(_problem(error, origin) for error in errors))
     except (ValueError, LookupError):
         output = re.sub(r"^error: (load error: )?(\d+ errors? occurred( during loading)?:\s*)?", "", output)
         located, count = re.subn(r"(?m)^(\S.*?\.rego):(?=\d)", lambda match: f"{origin / match[1]}:", output)
@@ -142,4 +147,6 @@ def _problem(error: dict[str, Any], origin: Path) -> str:
     match error.get("details"):
         case {"ref": list(steps), "pos": int(wrong), "oneOf": [_, *_] as valid}:
             return f"{text}; {nearest(str(steps[wrong]['value']), map(str, valid))}"
+        case {"a": {"type": left}, "b": {"type": right}}:
+            return f"{text}: {left} on the left, {right} on the right"
     return text

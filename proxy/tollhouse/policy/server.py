@@ -15,7 +15,7 @@ from yarl import URL
 from tollhouse.errors import Unavailable, UsageError
 from tollhouse.policy.bundle import read_bundle
 from tollhouse.policy.decision import Decision, Offers
-from tollhouse.policy.engine import Engine, ReloadEvent
+from tollhouse.policy.engine import Engine, ReloadEvent, Undefined
 from tollhouse.policy.folder import read_folder
 from tollhouse.wire.exact_json import dumps
 
@@ -91,7 +91,7 @@ class ServerEngine(Engine):
         except TimeoutError:
             raise self._unavailable(f"did not answer within {TIMEOUT_SECONDS:g} s") from None
         except KeyError:
-            raise self._unavailable("has no Tollhouse policy loaded") from None
+            raise Undefined(f"the OPA server at {self._shown} has no Tollhouse policy loaded") from None
         except (aiohttp.ContentTypeError, ValueError, TypeError) as error:
             if isinstance(error, aiohttp.ClientSSLError):
                 raise self._unavailable("has a certificate that is not trusted") from None

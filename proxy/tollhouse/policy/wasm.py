@@ -13,6 +13,7 @@ import wasmtime
 from tollhouse.errors import Unavailable, UsageError
 from tollhouse.policy.builtins import BUILTINS, values
 from tollhouse.policy.cache import Cache
+from tollhouse.policy.engine import Undefined
 from tollhouse.policy.wasm_calls import quick_call
 
 # Parsed JSON takes up to 50 times its size.
@@ -164,7 +165,7 @@ class Instance:
             raise self._cause(self._failure)
         results = self._text(address)
         if not results.startswith(_BEFORE_RESULT):
-            raise Unavailable(f"the policy leaves data.{entrypoint.replace('/', '.')} undefined")
+            raise Undefined(f"the policy leaves data.{entrypoint.replace('/', '.')} undefined")
         return results[len(_BEFORE_RESULT) : -len(_AFTER_RESULT)]
 
     def _cause(self, error: Exception) -> Unavailable:

@@ -1,0 +1,26 @@
+package tollhouse.risk_test
+
+import data.tollhouse.risk
+
+_tier(written, classified, signals) := tier if {
+	call := {"method": "tools/call", "upstream": "u", "tool": {"name": "t", "tier": classified, "signals": signals}}
+	tier := risk.tier with input as call with data.capabilities as {"t": written}
+}
+
+test_without_a_mode_the_classifier_decides if _tier({}, "medium", []) == "medium"
+
+test_a_mode_overrides_the_definition if {
+	_tier({"mode": "read"}, "high", [{"source": "name", "tier": "high"}]) == "low"
+	_tier({"mode": "high_risk"}, "low", []) == "high"
+}
+
+test_arguments_only_raise if {
+	_tier({"mode": "read"}, "medium", [{"source": "arguments", "tier": "medium"}]) == "medium"
+	_tier({"mode": "write"}, "low", [{"source": "arguments", "tier": "low"}]) == "medium"
+}
+
+test_the_sandbox_is_high_unless_a_mode_says_otherwise if _tier({"transport": "sandboxed_exec"}, "low", []) == "high"
+
+test_unknown_is_high if _tier({}, "harmless", []) == "high"
+
+test_a_resource_is_low if risk.tier == "low" with input as {"method": "resources/read"}
