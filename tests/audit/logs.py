@@ -1,8 +1,11 @@
 """Write logs the way the gate does, and read them the way an outsider does."""
 
+import asyncio
 import json
+import subprocess
 import uuid
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 from click.testing import CliRunner
 
@@ -11,6 +14,8 @@ from tollhouse.cli import main
 from tollhouse.config.models import Config
 from tollhouse.secrets import Secrets
 
+# Never written again: every later release must read it as it is.
+VERSION_1 = Path(__file__).parent / "version_1"
 SECRET = "hd-7Qx/9+v2Lm4Rk"
 RESULT = b'{"content":[{"type":"text","text":"3 pages found"}],"isError":false}'
 TERMS = {
@@ -133,3 +138,56 @@ def records(state, kind=None):
 
 def audit(*arguments):
     return CliRunner().invoke(main, ["audit", *map(str, arguments)], catch_exceptions=False)
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.005)
+
+
+def make_key(path, *options):
+    """Returns the public key's file."""
+    subprocess.run(["openssl", "genpkey", *(options or ("-algorithm", "ed25519")), "-out", path], check=True)
+    public = path.with_suffix(".pub")
+    subprocess.run(
+        ["openssl", "pkey", "-in", path, "-passin", "pass:abcd", "-pubout", "-out", public], check=True
+    )
+    return public
+
+
+async def busy_day(log):
+    """A record of every kind."""
+    log.policy_event("loaded", {"revision": "r1", "source": "policy"})
+    log.failed_sign_in("mcp", "127.0.0.1", "unknown token")
+    await call(log, {"query": "café hours"}, decision_id="1a" * 16)
+    refusal = {"effect": "deny", "status": "denied", "reasons": ["refunds over 500 go through finance"]}
+    await call(log, {"amount": 900}, None, tool="refund", subject="ann", decision_id="2b" * 16, **refusal)
+
+    held, retried = "3c" * 16, "5f0c9a1e" * 4
+    ticket = {"tool": "create_ticket", "approval_id": "ap-1"}
+    step = {
+        **ticket,
+        "decision_id": held,
+        "subject": "build-agent",
+        "required": [{"group": "manager", "count": 1}],
+    }
+    asked = {**ticket, "effect": "approve", "tier": "medium", "reasons": ["the priority is high"]}
+    arguments = {"priority": "high", "contact": "ann@example.com"}
+    await log.approval("requested", step)
+    await call(log, arguments, None, "approval_required", decision_id=held, **asked)
+    await log.approval("approved", {**step, "approver": "bo@example.com", "comment": "outage confirmed"})
+    await log.approval("used", {**step, "decision_id": retried, "approvers": ["bo@example.com"]})
+    await call(log, arguments, decision_id=retried, **asked)
+
+    script, script_id = await decide(
+        log, {"code": "…"}, tool="execute_code", tier="high", decision_id="6d" * 16
+    )
+    shell, shell_id = await decide(log, tool="run_shell", parent=script_id, decision_id="7e" * 16)
+    shell.connection("git.internal", 443, allowed=True, address="10.0.0.7")
+    shell.connection("example.com", 443, allowed=False, reason="not granted")
+    await call(log, tool="inner", parent=shell_id, decision_id="8f" * 16)
+    shell.outcome({"status": "timeout"}, None)
+    await call(log, parent=script_id, decision_id="9a" * 16)
+    script.outcome({"status": "success"}, RESULT)
+    log.policy_event("rejected", {"revision": "r2", "cause": "rules.rego, line 3: unexpected }"})

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from tests.audit.logs import audit, call, decide, log_files, records, running, write_run
+from tests.audit.logs import audit, call, decide, log_files, records, running, until, write_run
 from tests.conftest import ROOT
 from tollhouse.audit import files
 from tollhouse.errors import Unavailable
@@ -26,12 +26,6 @@ def worker(*arguments):
             yield process
         finally:
             process.kill()
-
-
-async def until(condition):
-    async with asyncio.timeout(60):
-        while not condition():
-            await asyncio.sleep(0.005)
 
 
 async def test_processes_share_a_folder_and_one_generated_key(tmp_path):

@@ -63,7 +63,7 @@ def test_what_is_left_alone(text):
 
 
 def test_mask_changes_only_the_named_kinds_and_keeps_every_other_byte():
-    raw = b'{ "n": 1.10, "big": 123456789012345678901234567890, "a": "ann\\u0040example.com", "c": "4111111111111111" }'
+    raw = b'{ "n": 1.10, "big": 1e400, "a": "ann\\u0040example.com", "c": "4111111111111111" }'
     assert mask_result(raw, ["email"]) == raw.replace(b"ann\\u0040example.com", b"[REDACTED:email]")
     assert mask_result(raw, []) is raw
     assert mask_result(raw, ["token"]) is raw

@@ -9,7 +9,7 @@ from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
 from tests.audit.logs import RESULT, SECRET, TERMS, audit, call, decide, records, running, stored, write_run
-from tollhouse.audit import sign_ins
+from tollhouse.audit.log import SIGN_INS_PER_MINUTE
 from tollhouse.audit.redaction import Redactor, Rules, is_plain
 from tollhouse.config.models import Config
 from tollhouse.secrets import Secrets
@@ -63,7 +63,7 @@ async def test_a_start_names_the_last_line_of_the_run_before(tmp_path):
     first, second = records(tmp_path, "start")
     assert (first["previous"], first["prev"], first["seq"]) == (None, "", 0)
     end = {"log": first["log"], "seq": 5, "hash": hashlib.sha256(last).hexdigest(), "state": "stopped"}
-    assert second["previous"] == end
+    assert second["previous"] == {**end, "time": json.loads(last)["rec"]["time"]}
 
 
 @pytest.mark.parametrize(("value", "why"), SENSITIVE)
@@ -211,9 +211,9 @@ async def test_failed_sign_ins_are_recorded_at_a_bounded_rate(tmp_path):
         for _ in range(1000):
             log.failed_sign_in("mcp", "127.0.0.1", "unknown token")
     *single, summary = records(tmp_path, "decision")
-    assert len(single) == sign_ins.PER_WINDOW
+    assert len(single) == SIGN_INS_PER_MINUTE
     assert single[0]["sign_in"] == {"listener": "mcp", "peer": "127.0.0.1"}
-    assert summary["sign_in"] == {"left_out": 1000 - sign_ins.PER_WINDOW}
+    assert summary["sign_in"] == {"left_out": 1000 - SIGN_INS_PER_MINUTE}
 
 
 PIECES = [value for value, _ in SENSITIVE] + ["password", "Bearer ", "a1b2c3d4e5", "://u:p@h", "--token "]

@@ -1,12 +1,10 @@
 import asyncio
 import itertools
 import shutil
-import subprocess
-from pathlib import Path
 
 import pytest
 
-from tests.audit.logs import audit, configured, log_files, records, running, write_run
+from tests.audit.logs import VERSION_1, audit, configured, log_files, make_key, records, running, write_run
 from tollhouse.audit import check_signing_key, verifier
 from tollhouse.errors import UsageError
 
@@ -19,15 +17,6 @@ def state(tmp_path):
 
 def verifies(state):
     return not verifier.verify(state / "audit").failures
-
-
-def make_key(path, *options):
-    subprocess.run(["openssl", "genpkey", *(options or ("-algorithm", "ed25519")), "-out", path], check=True)
-    public = path.with_suffix(".pub")
-    subprocess.run(
-        ["openssl", "pkey", "-in", path, "-passin", "pass:abcd", "-pubout", "-out", public], check=True
-    )
-    return public
 
 
 def test_a_whole_log_verifies_and_says_whose_key_was_trusted(state):
@@ -178,9 +167,13 @@ async def test_a_folder_that_cannot_be_written_stops_the_start(tmp_path):
             pass
 
 
-def test_a_version_1_log_still_opens():
-    """The fixture is never written again: every later release must read it as it is."""
-    folder = Path(__file__).parent / "version_1"
-    result = audit("verify", folder)
-    assert (result.exit_code, "OK: verified" in result.stdout) == (0, True)
-    assert "create_ticket" in audit("show", "--dir", folder).stdout
+def test_a_version_1_log_still_verifies():
+    result = audit("verify", VERSION_1)
+    assert (result.exit_code, "OK: verified 30 records of 2 runs" in result.stdout) == (0, True)
+
+
+def test_a_new_run_continues_a_version_1_log(tmp_path):
+    shutil.copytree(VERSION_1, tmp_path / "audit")
+    asyncio.run(write_run(tmp_path))
+    assert records(tmp_path, "start")[-1]["previous"]["state"] == "stopped"
+    assert verifies(tmp_path)

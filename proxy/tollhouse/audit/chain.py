@@ -1,9 +1,12 @@
 """One run's records: numbered, linked, signed and appended. Every method may raise OSError."""
 
+import base64
 import errno
 import os
 import tempfile
-from datetime import UTC, datetime
+import time
+from contextlib import suppress
+from functools import lru_cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -12,6 +15,8 @@ import msgspec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from tollhouse.audit import files, keys, lines, runs
+from tollhouse.audit.console import Console
+from tollhouse.config.models import Config
 from tollhouse.wire import exact_json
 
 _MODE = 0o640
@@ -19,29 +24,41 @@ _MODE = 0o640
 
 def entry(kind: str, members: dict[str, Any]) -> bytes:
     """A record that has its time, but no place in a chain yet."""
-    return exact_json.dumps(
-        {"time": datetime.now(UTC).isoformat(timespec="microseconds")[:-6] + "Z", "kind": kind, **members}
-    )
+    second, microsecond = divmod(time.time_ns() // 1000, 10**6)
+    return exact_json.dumps({"time": f"{_date(second)}.{microsecond:06}Z", "kind": kind, **members})
+
+
+@lru_cache(1)
+def _date(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
 
 
 class Chain:
-    def __init__(self, folder: Path, key: Ed25519PrivateKey, start: dict[str, Any]) -> None:
+    def __init__(self, config: Config, key: Ed25519PrivateKey, console: Console | None) -> None:
         """Begins a run with its start record, which is on disk when this returns."""
-        self._folder, self._key = folder, key
+        self._config, self._folder, self._key, self._console = config, config.audit_dir, key, console
+        self.key_id, self.hashing_key = keys.key_id(key.public_key()), keys.hashing_key(key)
+        self.last_line = b""
         self._seq, self._prev, self._part = 0, "", -1
         self._size = self._synced = 0
         self._sync_failed = self._torn = False
-        with files.locked(folder):
-            self._log, ends = runs.next_run(folder)
+        with files.locked(self._folder):
+            self._log, ends = runs.next_run(self._folder)
             earlier = msgspec.to_builtins(ends)
             start = {
-                "key_id": keys.key_id(key.public_key()),
+                "public_key": base64.b64encode(key.public_key().public_bytes_raw()).decode(),
                 "previous": earlier[-1] if earlier else None,
                 "concurrent": earlier[:-1],
                 "version": version("tollhouse"),
-                **start,
+                "environment": config.environment,
+                "enforcement": config.enforcement,
+                "sync": config.audit.sync,
             }
             self._begin_file(entry("start", start))
+
+    def successor(self, key: Ed25519PrivateKey) -> "Chain":
+        """A run has one key, so a new key begins a new run."""
+        return Chain(self._config, key, self._console)
 
     def append(self, record: bytes) -> None:
         """After a failure the chain is as it was before."""
@@ -77,13 +94,27 @@ class Chain:
     def replace_lost_file(self) -> None:
         """Go on in a new file if someone took the last one away. The gap stays for `verify` to find."""
         if self._is_lost():
-            lost = self._descriptor
-            with files.locked(self._folder):
-                self._begin_file(entry("checkpoint", {"event": "file_lost", "file": self._path.name}))
-            os.close(lost)
+            self._next_file({"event": "file_lost", "file": self._path.name})
+
+    def rotate_if_full(self) -> None:
+        """Never beside `sync`."""
+        if self._size >= self._config.audit.file_mb * 2**20:
+            # A power cut must not leave the new file without the end of this one.
+            self.sync()
+            self._next_file({"event": "rotated"})
 
     def close(self) -> None:
         os.close(self._descriptor)
+
+    def _next_file(self, event: dict[str, Any]) -> None:
+        last = self._descriptor
+        with files.locked(self._folder):
+            self._begin_file(entry("checkpoint", event))
+            os.close(last)
+            if keep := self._config.audit.keep_files:
+                # A file that cannot be deleted is no reason to refuse calls.
+                with suppress(OSError):
+                    runs.prune(self._folder, keep)
 
     def _begin_file(self, record: bytes) -> None:
         keys.publish(self._key.public_key(), self._folder)
@@ -96,11 +127,13 @@ class Chain:
 
     def _line(self, record: bytes) -> bytes:
         place = f'{{"v":{lines.VERSION},"log":"{self._log}","seq":{self._seq},"prev":"{self._prev}",'
-        return lines.sign(place.encode() + record[1:], self._key)
+        return lines.sign(f'{place}"key_id":"{self.key_id}",'.encode() + record[1:], self._key)
 
     def _advance(self, line: bytes) -> None:
         self._seq, self._prev = self._seq + 1, lines.digest(line)
-        self._size += len(line) + 1
+        self._size, self.last_line = self._size + len(line) + 1, line
+        if self._console:
+            self._console.add(line)
 
     def _cut_torn_line(self) -> None:
         os.ftruncate(self._descriptor, self._size)

@@ -1,4 +1,4 @@
-"""Redact a decision record. Its three parts are looked at apart, so that a finding in one costs only there."""
+"""Redact a decision record. Its three parts are looked at apart, so a finding in one costs only there."""
 
 from functools import lru_cache
 from typing import Any, NamedTuple

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -12,6 +13,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from tollhouse.audit import files
+from tollhouse.audit.lines import BadLine
 from tollhouse.config.models import Config
 from tollhouse.errors import UsageError
 
@@ -19,11 +21,11 @@ _GENERATED = "signing-key.pem"
 _HOW_TO_MAKE = "make one with `openssl genpkey -algorithm ed25519`"
 
 
-def load_signing_key(config: Config) -> Ed25519PrivateKey:
+def load_signing_key(config: Config, *, generate: bool = True) -> Ed25519PrivateKey:
     """`audit.key`, or else the key in `state_dir`, which the first start generates. Raises UsageError."""
     path = _signing_key_path(config)
     try:
-        if not config.audit.key and not path.exists():
+        if generate and not config.audit.key and not path.exists():
             _generate(path)
         key = serialization.load_pem_private_key(path.read_bytes(), password=None)
     except OSError as error:
@@ -83,6 +85,28 @@ def load_public_key(path: Path) -> Ed25519PublicKey:
     if not isinstance(key, Ed25519PublicKey):
         raise UsageError(f"the public key {path} is not an Ed25519 key")
     return key
+
+
+class Keyring:
+    """The keys in `key_files` alone; without any, those beside the log."""
+
+    def __init__(self, folder: Path, key_files: Sequence[Path]) -> None:
+        self._folder = None if key_files else folder
+        self._keys = {key_id(key): key for key in map(load_public_key, key_files)}
+
+    def get(self, identifier: str) -> Ed25519PublicKey:
+        """Raises BadLine."""
+        if identifier not in self._keys:
+            if not self._folder:
+                raise BadLine(f"it names the key {identifier[:64]}, which is not one given with --key")
+            try:
+                key = load_public_key(public_key_path(self._folder, identifier))
+            except UsageError as error:
+                raise BadLine(str(error)) from None
+            if key_id(key) != identifier:
+                raise BadLine(f"keys/{identifier}.pem holds another key than its name says")
+            self._keys[identifier] = key
+        return self._keys[identifier]
 
 
 def _signing_key_path(config: Config) -> Path:

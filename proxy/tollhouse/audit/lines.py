@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import re
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 from cryptography.exceptions import InvalidSignature
@@ -30,6 +30,7 @@ class RunEnd(msgspec.Struct):
     log: str
     seq: int
     hash: str
+    time: str
     state: Literal["stopped", "open", "unclean"]
 
 
@@ -38,11 +39,13 @@ class Header(msgspec.Struct):
 
     v: int
     log: str
-    seq: int
+    seq: Annotated[int, msgspec.Meta(ge=0, lt=2**53)]
     prev: str
     time: str
     kind: str
-    key_id: str = ""
+    key_id: str
+    event: str = ""
+    public_key: str = ""
     previous: RunEnd | None = None
     concurrent: list[RunEnd] = []
 

@@ -1,6 +1,6 @@
 """Find stored logs and read their records, without verifying them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,12 +34,17 @@ def find_folders(folder: Path | None, config_file: Path | None) -> list[Path]:
     return found
 
 
-def read_records(folders: Sequence[Path], holding: bytes = b"") -> Iterator[Record]:
-    """Run by run, oldest first; only lines that contain `holding`. A damaged line raises at the end."""
+def read_records(
+    folders: Sequence[Path], holding: bytes = b"", only: Callable[[bytes], bool] | None = None
+) -> Iterator[Record]:
+    """Run by run, oldest first: the lines that contain `holding` and that `only` accepts.
+
+    A damaged line raises at the end.
+    """
     damaged = None
     for path in (path for folder in folders for run in runs.stored_runs(folder).values() for path in run):
         for number, line in enumerate(_whole_lines(path), 1):
-            if holding in line:
+            if holding in line and (only is None or only(line)):
                 try:
                     raw = lines.parse(line).record
                     record = Record(raw, exact_json.loads(raw))

@@ -12,7 +12,8 @@ from tollhouse.audit import files, lines
 from tollhouse.errors import UsageError
 
 _TIME = "%Y%m%dT%H%M%S.%fZ"
-_FILE = re.compile(r"(\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{8})\.\d{6}\.jsonl")
+_RUN = r"\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{8}"
+_FILE = re.compile(rf"({_RUN})\.(\d{{6}})\.jsonl")
 
 _log = structlog.get_logger()
 
@@ -23,6 +24,23 @@ class NoLog(UsageError):
 
 def file_name(log: str, part: int) -> str:
     return f"{log}.{part:06}.jsonl"
+
+
+def is_run_id(text: str) -> bool:
+    return re.fullmatch(_RUN, text) is not None
+
+
+def has_next_file(path: Path) -> bool:
+    match = _FILE.fullmatch(path.name)
+    return match is not None and path.with_name(file_name(match[1], int(match[2]) + 1)).exists()
+
+
+def prune(folder: Path, keep: int) -> None:
+    """Delete all but the newest files, and none that is being written. The caller has locked `folder`."""
+    ours = sorted(path for path in folder.iterdir() if _FILE.fullmatch(path.name))
+    for path in ours[:-keep]:
+        if not files.is_held(path):
+            path.unlink()
 
 
 def list_runs(folder: Path) -> dict[str, list[Path]]:
@@ -88,10 +106,12 @@ def _end_of(path: Path) -> lines.RunEnd | None:
         )
         return None
     if header.kind == "stop":
-        return lines.RunEnd(header.log, header.seq, lines.digest(line), "stopped")
+        return lines.RunEnd(header.log, header.seq, lines.digest(line), header.time, "stopped")
     if not is_open:
         _log.warning("an earlier run ended uncleanly", log=header.log, last_record=header.time)
-    return lines.RunEnd(header.log, header.seq, lines.digest(line), "open" if is_open else "unclean")
+    return lines.RunEnd(
+        header.log, header.seq, lines.digest(line), header.time, "open" if is_open else "unclean"
+    )
 
 
 def _last_whole_line(path: Path) -> bytes:

@@ -14,6 +14,7 @@ from tollhouse.audit.withheld import Echoes, parse_paths, withheld_values
 from tollhouse.audit.writer import Writer
 from tollhouse.wire import exact_json
 
+CONNECTIONS_PER_CALL = 1000
 # Words of our own, which an argument that happens to equal one must not hide.
 _OWN_FACTS = {"decision_id", "approval_id", "tier", "trust", "status", "side_effect", "enforcement"}
 
@@ -26,8 +27,18 @@ class Recorder:
 
     writer: Writer
     scrubber: Scrubber
-    hashing_key: bytes
     sync: Literal["always", "writes", "never"]
+
+    def event(self, event: str, members: dict[str, Any], echoes: Echoes | None = None) -> None:
+        """Record something that is no step of a call and has happened already. Never raises."""
+        redactor, rules = Redactor(self.scrubber), Rules(echoes=echoes)
+        cleaned = {
+            name: redactor.clean(f"/{name}", value, rules if isinstance(value, dict) else Rules())
+            for name, value in members.items()
+        }
+        self.writer.write_or_keep(
+            entry("checkpoint", {"event": event, **cleaned, "redacted": redactor.notes()})
+        )
 
 
 class Trail:
@@ -44,6 +55,7 @@ class Trail:
         self._keeps_payload = payload != "none"
         self._paths = parse_paths(tuple(redact)) if redact else ()
         self._echoes: Echoes | None = None
+        self._connections = 0
         # The tool's name as the decision record has it, and the notes on it. None until that is written.
         self._recorded: tuple[str | None, list[dict[str, str]]] | None = None
 
@@ -64,7 +76,9 @@ class Trail:
         """Written when this returns, and on disk if `audit.sync` says so. Raises Unavailable."""
         recorder, redactor = self._recorder, Redactor(self._recorder.scrubber)
         context = dict(self._input)
-        apart = {name: context.pop(name) for name in ("arguments", "principal") if name in context}
+        apart: dict[str, Any] = {
+            name: context.pop(name) for name in ("arguments", "principal") if name in context
+        }
         arguments = apart.get("arguments")
         canonical, is_json = _canonical(arguments)
         keeps_all = is_json and self._keeps_payload and not self._paths
@@ -91,7 +105,7 @@ class Trail:
             "enforcement": enforcement,
             "grants": grants,
             "arguments_hash": hashlib.blake2b(
-                canonical, key=recorder.hashing_key, digest_size=32
+                canonical, key=recorder.writer.hashing_key, digest_size=32
             ).hexdigest(),
             "input": context,
             "decision": None,
@@ -103,6 +117,22 @@ class Trail:
         self._recorded = record["tool"], [note for note in record["redacted"] if note["path"] == "/tool"]
         if recorder.sync == "always" or (recorder.sync == "writes" and tier != "low"):
             await recorder.writer.synced()
+
+    def connection(
+        self, host: str, port: int, *, allowed: bool, address: str | None = None, reason: str | None = None
+    ) -> None:
+        """A connection that this call's sandbox asked its egress proxy for. Never raises."""
+        self._connections += 1
+        if self._recorded and self._connections <= CONNECTIONS_PER_CALL:
+            connection = {
+                "host": host,
+                "port": port,
+                "allowed": allowed,
+                "address": address,
+                "reason": reason,
+            }
+            members = {"decision_id": self._decision_id, "tool": self._recorded[0], "connection": connection}
+            self._recorder.event("connection", members, self._echoes)
 
     def outcome(self, facts: dict[str, Any], result: bytes | None) -> None:
         """Never raises. Without a decision record there is no outcome record: the call did not run."""
@@ -117,6 +147,8 @@ class Trail:
             "excerpt": None,
             "redacted": notes,
         }
+        if self._connections > CONNECTIONS_PER_CALL:
+            record["connections_left_out"] = self._connections - CONNECTIONS_PER_CALL
         try:
             line = self._outcome_entry(record, result)
         except Exception as error:

@@ -1,151 +1,196 @@
-"""Check every signature and link in an audit folder, one line at a time."""
+"""Check every signature and link of a log, in memory that does not grow with its records."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
-
-from tollhouse.audit import files, keys, lines, runs
+from tollhouse.audit import collected, files, lines, runs
+from tollhouse.audit.keys import Keyring
 from tollhouse.audit.lines import BadLine
+from tollhouse.audit.report import Finding, Report, Run
+from tollhouse.audit.signatures import Signatures
 from tollhouse.errors import UsageError
 
+_WRONG_SIGNATURE = "the signature does not match: the line was changed, or signed with another key"
 
-@dataclass(frozen=True)
-class Finding:
+
+class _Claim(NamedTuple):
+    """A signed line at `file` and `line` says that the log holds this record."""
+
+    log: str
+    seq: int
+    hash: str
+    time: str
     file: Path
     line: int
-    cause: str
-
-    def __str__(self) -> str:
-        return f"{self.file}, line {self.line}: {self.cause}"
 
 
-@dataclass
-class Run:
-    """What is known of one run from its lines so far, all of which have verified."""
+def verify(
+    source: Path,
+    key_files: Sequence[Path] = (),
+    checkpoint_files: Sequence[Path] = (),
+    since: str = "",
+    progress: Callable[[int], None] = lambda size: None,
+) -> Report:
+    """`source` is an audit folder or a file of collected lines. Raises UsageError for a wrong file.
 
-    paths: list[Path]
-    wanted: set[int]
-    """The records that later starts name."""
-    hashes: dict[int, str] = field(default_factory=dict)
-    start: lines.Header | None = None
-    last: lines.Header | None = None
-    last_hash: str = ""
-    records: int = 0
-    is_open: bool = False
-    is_torn: bool = False
-    failure: Finding | None = None
-
-    @property
-    def is_stopped(self) -> bool:
-        return self.last is not None and self.last.kind == "stop"
-
-
-@dataclass
-class Report:
-    folder: Path
-    runs: list[Run]
-    failures: list[Finding]
-    trusted_folder_keys: bool
-
-    def describe(self) -> Iterator[str]:
-        for run in self.runs:
-            if run.last and not run.failure and not run.is_stopped:
-                yield (
-                    f"open: run {run.last.log} is still being written"
-                    if run.is_open
-                    else f"unclean end: run {run.last.log} has no stop record after {run.last.time}"
-                    f"{' and its last line is torn' if run.is_torn else ''}; it was killed, or cut short"
-                )
-        yield from (f"FAILED: {failure}" for failure in self.failures)
-        if self.failures:
-            yield f"{self.folder} does not verify"
-            return
-        records = sum(run.records for run in self.runs)
-        yield f"OK: verified {_count(records, 'record')} of {_count(len(self.runs), 'run')} in {self.folder}"
-        if self.trusted_folder_keys:
-            yield "note: trusted the key beside the log; give your own copy with --key to rule out forgery"
+    With `key_files`, no other key is trusted. Records from before the time `since` may be missing.
+    `progress` is told how many more bytes have been read.
+    """
+    report = Report(source, trusted_folder_keys=not key_files, since=since)
+    if source.is_dir() or not source.exists():
+        _Verifier(source, Keyring(source, key_files), report, progress).check(checkpoint_files)
+        return report
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        report.failures += collected.gather(source, folder)
+        if runs.list_runs(folder):
+            _Verifier(folder, Keyring(folder, key_files), report, progress).check(checkpoint_files)
+    # The gathered files are gone, so name the run in their place.
+    report.failures = [
+        replace(found, file=Path(f"{source}, run {found.file.name.rsplit('.', 2)[0]}"))
+        if found.file.parent == folder
+        else found
+        for found in report.failures
+    ]
+    return report
 
 
-def verify(folder: Path, key_files: Sequence[Path] = ()) -> Report:
-    """With `key_files`, no other key is trusted. Raises UsageError for a wrong folder or key file."""
-    keyring = _Keyring(folder, key_files)
-    stored = runs.stored_runs(folder)
-    # Each run is then checked alone, and keeps the hashes of only these lines.
-    wanted: dict[str, set[int]] = {}
-    starts = [runs.first_header(paths[0]) for paths in stored.values()]
-    for end in (end for start in starts if start for end in start.earlier_runs):
-        wanted.setdefault(end.log, set()).add(end.seq)
-    checked = {
-        name: Run(paths, wanted.get(start.log if start else name, set()))
-        for (name, paths), start in zip(stored.items(), starts, strict=True)
-    }
-    for run in checked.values():
-        _check_run(run, keyring)
-    failures = [run.failure for run in checked.values() if run.failure] + list(_check_links(checked))
-    return Report(folder, list(checked.values()), failures, trusted_folder_keys=not key_files)
+def size_of(source: Path) -> int:
+    """About how many bytes `verify` will read. Raises UsageError."""
+    if source.is_dir():
+        return sum(path.stat().st_size for run in runs.stored_runs(source).values() for path in run)
+    return source.stat().st_size if source.exists() else 0
 
 
-class _Keyring:
-    def __init__(self, folder: Path, key_files: Sequence[Path]) -> None:
-        self._folder = None if key_files else folder
-        self._keys = {keys.key_id(key): key for key in map(keys.load_public_key, key_files)}
+class _Verifier:
+    def __init__(
+        self, folder: Path, keyring: Keyring, report: Report, progress: Callable[[int], None]
+    ) -> None:
+        self._folder, self._keyring, self._report, self._progress = folder, keyring, report, progress
+        self._signatures = Signatures(_note_wrong_signature)
 
-    def get(self, key_id: str) -> Ed25519PublicKey:
-        if key_id not in self._keys:
-            if not self._folder:
-                raise BadLine(f"it names the key {key_id[:64]}, which is not one given with --key")
-            try:
-                key = keys.load_public_key(keys.public_key_path(self._folder, key_id))
-            except UsageError as error:
-                raise BadLine(str(error)) from None
-            if keys.key_id(key) != key_id:
-                raise BadLine(f"keys/{key_id}.pem holds another key than its name says")
-            self._keys[key_id] = key
-        return self._keys[key_id]
+    def check(self, checkpoint_files: Sequence[Path]) -> None:
+        report, by_id = self._report, dict[str, Run]()
+        with closing(self._signatures):
+            # Read before the folder is: a checkpoint is sent only once its line is there.
+            claims = [claim for path in checkpoint_files for claim in self._read_checkpoints(path)]
+            report.checkpoints = len(claims)
+            for name, paths in runs.stored_runs(self._folder).items():
+                run, first = Run(paths, {}), runs.first_header(paths[0])
+                report.runs.append(run)
+                if (other := by_id.setdefault(first.log if first else name, run)) is not run:
+                    run.failure = Finding(paths[0], 1, f"it repeats the run in {other.paths[0].name}")
+                elif first:
+                    claims += [_Claim(e.log, e.seq, e.hash, e.time, paths[0], 1) for e in first.earlier_runs]
+            for claim in claims:
+                if claim.log in by_id:
+                    by_id[claim.log].hashes[claim.seq] = None
+            for run in report.runs:
+                if not run.failure:
+                    self._check_run(run)
+        report.failures += [run.failure for run in report.runs if run.failure]
+        # One finding for each run: every later checkpoint would repeat it.
+        unmet = {c.log: found for c in reversed(claims) if (found := self._check_claim(c, by_id.get(c.log)))}
+        report.failures += unmet.values()
 
+    def _read_checkpoints(self, path: Path) -> Iterator[_Claim]:
+        """Any signed line will do. Of the records of calls, each run's newest vouches for the others."""
+        newest: dict[str, tuple[int, bytes, lines.Line]] = {}
+        for number, text, line in collected.signed_lines(path, self._report.failures.append):
+            header = line.header
+            if header.kind in ("start", "stop") or header.event == "head":
+                yield from self._claim_of(path, number, text, line)
+            elif header.log not in newest or header.seq > newest[header.log][2].header.seq:
+                newest[header.log] = number, text, line
+        for found in newest.values():
+            yield from self._claim_of(path, *found)
 
-def _check_run(run: Run, keyring: _Keyring) -> None:
-    for path in run.paths:
-        number = 1
+    def _claim_of(self, path: Path, number: int, text: bytes, line: lines.Line) -> Iterator[_Claim]:
+        header = line.header
         try:
-            # Asked first: a run that stops while we read must not look as if it had been killed.
-            run.is_open = files.is_held(path)
-            with path.open("rb") as file:
-                while (line := file.readline(lines.LONGEST_LINE)).endswith(b"\n"):
-                    _check_line(run, line[:-1], keyring)
-                    number += 1
-            if number == 1:
-                raise BadLine("the file holds no whole line")
-            if line:
-                _check_torn_line(run, line, is_last_file=path == run.paths[-1])
+            if not line.is_signed_by(self._keyring.get(header.key_id)):
+                raise BadLine(_WRONG_SIGNATURE)
         except BadLine as error:
-            run.failure = Finding(path, number, str(error))
-            return
-        except OSError as error:
-            raise UsageError(f"{path} cannot be read: {error.strerror}") from None
+            self._report.failures.append(Finding(path, number, str(error)))
+        else:
+            yield _Claim(header.log, header.seq, lines.digest(text), header.time, path, number)
+
+    def _check_claim(self, claim: _Claim, run: Run | None) -> Finding | None:
+        may_be_missing = claim.time < self._report.since
+        if not run:
+            if may_be_missing:
+                return None
+            cause = (
+                f"it names the run {claim.log}, which is missing (its record {claim.seq} is of {claim.time})"
+            )
+        elif run.failure or not run.first or run.hashes[claim.seq] == claim.hash:
+            return None
+        elif run.hashes[claim.seq]:
+            cause = f"it names record {claim.seq} of the run {claim.log}, which has been changed"
+        elif claim.seq < run.first.seq:
+            return None  # The run's own check has accepted where it begins.
+        else:
+            cause = f"it names record {claim.seq} of the run {claim.log}, which is missing: the tail was cut"
+        return Finding(claim.file, claim.line, cause)
+
+    def _check_run(self, run: Run) -> None:
+        for path in run.paths:
+            number = 1
+            try:
+                # Asked first: a run that stops or goes on to a new file meanwhile must not look killed.
+                run.is_open = files.is_held(path) or runs.has_next_file(path)
+                with path.open("rb") as file:
+                    while (text := file.readline(lines.LONGEST_LINE)).endswith(b"\n"):
+                        self._check_line(run, text[:-1], path, number)
+                        self._progress(len(text))
+                        number += 1
+                if number == 1:
+                    raise BadLine("the file holds no whole line")
+                if text:
+                    _check_torn_line(run, text, is_last_file=path == run.paths[-1])
+            except BadLine as error:
+                run.failure = run.failure or Finding(path, number, str(error))
+                return
+            except OSError as error:
+                raise UsageError(f"{path} cannot be read: {error.strerror}") from None
+
+    def _check_line(self, run: Run, text: bytes, path: Path, number: int) -> None:
+        line = lines.parse(text)
+        header, first = line.header, run.first or line.header
+        if header.log != first.log:
+            raise BadLine(f"it belongs to another run, {header.log}")
+        self._signatures.add(line, self._keyring.get(first.key_id), (run, path, number))
+        if not run.last:
+            if (header.kind, header.seq, header.prev) != (
+                "start",
+                0,
+                "",
+            ) and header.time > self._report.since:
+                raise BadLine(
+                    f"the run begins at record {header.seq} of {header.time}, not at its start:"
+                    " earlier lines are missing. If they were archived, give --since"
+                )
+        elif run.is_stopped:
+            raise BadLine("it follows the run's stop record")
+        elif header.seq != run.last.seq + 1:
+            cause = "lines were removed or reordered" if header.seq > run.last.seq else "a line was repeated"
+            raise BadLine(f"expected record {run.last.seq + 1} and found record {header.seq}: {cause}")
+        elif header.prev != run.last_hash:
+            raise BadLine("it does not link to the line before it")
+        run.first, run.last, run.last_hash = first, header, lines.digest(text)
+        if header.seq in run.hashes:
+            run.hashes[header.seq] = run.last_hash
 
 
-def _check_line(run: Run, text: bytes, keyring: _Keyring) -> None:
-    line = lines.parse(text)
-    header, start = line.header, run.start or line.header
-    if start.kind != "start":
-        raise BadLine(f"the run begins at record {header.seq}, not at its start: earlier lines are missing")
-    if not line.is_signed_by(keyring.get(start.key_id)):
-        raise BadLine("the signature does not match: the line was changed, or signed with another key")
-    if header.log != start.log:
-        raise BadLine(f"it belongs to another run, {header.log}")
-    if run.is_stopped:
-        raise BadLine("it follows the run's stop record")
-    if header.seq != run.records:
-        cause = "lines were removed or reordered" if header.seq > run.records else "a line was repeated"
-        raise BadLine(f"expected record {run.records} and found record {header.seq}: {cause}")
-    if header.prev != run.last_hash:
-        raise BadLine("it does not link to the line before it")
-    run.start, run.last, run.last_hash, run.records = start, header, lines.digest(text), run.records + 1
-    if header.seq in run.wanted:
-        run.hashes[header.seq] = run.last_hash
+def _note_wrong_signature(place: tuple[Run, Path, int]) -> None:
+    run, path, number = place
+    # A changed line also breaks the link after it, which is found sooner and says less.
+    if not run.failure or run.failure.cause != _WRONG_SIGNATURE:
+        run.failure = Finding(path, number, _WRONG_SIGNATURE)
 
 
 def _check_torn_line(run: Run, text: bytes, *, is_last_file: bool) -> None:
@@ -162,24 +207,3 @@ def _check_torn_line(run: Run, text: bytes, *, is_last_file: bool) -> None:
         run.is_torn = True
     else:
         raise BadLine("its line end was changed")
-
-
-def _check_links(checked: dict[str, Run]) -> Iterator[Finding]:
-    by_id: dict[str, Run] = {}
-    for name, run in checked.items():
-        first = by_id.setdefault(run.start.log if run.start else name, run)
-        if first is not run:
-            yield Finding(run.paths[0], 1, f"it repeats the run in {first.paths[0].name}")
-    for run in checked.values():
-        for end in run.start.earlier_runs if run.start else []:
-            earlier = by_id.get(end.log)
-            if not earlier:
-                yield Finding(run.paths[0], 1, f"it names the earlier run {end.log}, which is missing")
-            elif not earlier.failure and earlier.hashes.get(end.seq) != end.hash:
-                found = "has been changed" if end.seq in earlier.hashes else "is missing: the tail was cut"
-                cause = f"it names record {end.seq} of {earlier.paths[-1].name}, which {found}"
-                yield Finding(run.paths[0], 1, cause)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -1,10 +1,36 @@
 """`tollhouse audit`: verify and read the signed log."""
 
+import sys
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import click
 
 from tollhouse.cli.options import config_file, printable
+
+_PATH = click.Path(path_type=Path)
+
+_audit_dir = click.option(
+    "--dir", "audit_dir", type=_PATH, help="The audit folder.  [default: the config's, and that of `wrap`]"
+)
+
+
+def _filters(command: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        click.option("--effect", type=click.Choice(["allow", "deny", "approve"], case_sensitive=False)),
+        click.option("--tool", metavar="NAME", help="A tool's name, or UPSTREAM/NAME."),
+        click.option("--principal", metavar="SUBJECT", help="Who called."),
+        click.option("--until", metavar="TIME", help="Up to this time, and not at it."),
+        click.option("--since", metavar="TIME", help="2026-12-01, 2026-12-01T09:00 (UTC), 30m, 12h or 7d."),
+    ):
+        command = option(command)
+    return command
+
+
+def _print(lines: Iterable[str]) -> None:
+    for line in lines:
+        click.echo(line if line.isprintable() else printable(line))
 
 
 @click.group()
@@ -16,49 +42,131 @@ def audit() -> None:
 
 
 @audit.command()
-@click.argument("audit_dir", required=False, type=click.Path(path_type=Path))
+@click.argument("audit_dir", required=False, type=_PATH)
 @click.option(
     "--key",
     "key_files",
     multiple=True,
     metavar="PUBLIC.pem",
-    type=click.Path(path_type=Path),
+    type=_PATH,
     help="Trust only this public key; repeat it for several.  [default: the keys beside the log]",
 )
+@click.option(
+    "--checkpoint",
+    "checkpoint_files",
+    multiple=True,
+    metavar="FILE",
+    type=_PATH,
+    help="Checkpoints that were kept elsewhere. The log must hold each of them.",
+)
+@click.option(
+    "--since", metavar="TIME", help="Records from before this time were archived, and may be missing."
+)
 @config_file
-def verify(audit_dir: Path | None, key_files: tuple[Path, ...], config_file: Path | None) -> None:
+def verify(
+    audit_dir: Path | None,
+    key_files: tuple[Path, ...],
+    checkpoint_files: tuple[Path, ...],
+    since: str | None,
+    config_file: Path | None,
+) -> None:
     """Check every signature and link. Exits with 1 if the log was changed.
 
-    Without AUDIT_DIR, checks the config's log and what every `wrap` stored.
+    AUDIT_DIR may also be a file in which a log collector has mixed signed lines with others. Without it,
+    checks the config's log and what every `wrap` stored.
 
     Example: tollhouse audit verify /var/lib/tollhouse/audit --key public.pem
     """
-    from tollhouse.audit import reader, verifier
+    from tollhouse.audit import calls, reader, verifier
 
-    reports = [verifier.verify(folder, key_files) for folder in reader.find_folders(audit_dir, config_file)]
-    for report in reports:
-        for line in report.describe():
-            click.echo(printable(line))
+    sources, earliest = reader.find_folders(audit_dir, config_file), calls.record_time(since)
+    if checkpoint_files and len(sources) > 1:
+        raise click.UsageError(f"say which log the checkpoints are for: {' or '.join(map(str, sources))}")
+    size, hidden = sum(map(verifier.size_of, sources)), not sys.stderr.isatty()
+    with click.progressbar(
+        length=size, label="Verifying", file=sys.stderr, hidden=hidden, update_min_steps=2**20
+    ) as bar:
+        reports = [verifier.verify(s, key_files, checkpoint_files, earliest, bar.update) for s in sources]
+        bar.update(size + 2**20)
+    _print(line for report in reports for line in report.describe())
     if any(report.failures for report in reports):
         raise click.exceptions.Exit(1)
 
 
 @audit.command()
 @click.argument("decision_id", required=False)
-@click.option("--dir", "audit_dir", type=click.Path(path_type=Path), help="The audit folder.")
+@_filters
 @click.option("--json", "as_json", is_flag=True, help="Print whole records, one JSON object a line.")
+@_audit_dir
 @config_file
-def show(decision_id: str | None, audit_dir: Path | None, as_json: bool, config_file: Path | None) -> None:
+def show(
+    decision_id: str | None, audit_dir: Path | None, as_json: bool, config_file: Path | None, **filters: Any
+) -> None:
     """List the recorded calls, or show the records of one. This does not verify them.
 
-    DECISION_ID may be shortened. Without --dir, reads the config's log and what every `wrap` stored.
+    DECISION_ID may be shortened.
 
-    Example: tollhouse audit show 5f0c9a1e
+    Example: tollhouse audit show --since 2h --effect deny
     """
-    from tollhouse.audit import reader, views
+    from tollhouse.audit import calls, reader, views
 
-    folders = reader.find_folders(audit_dir, config_file)
+    chosen, folders = calls.Filter.parse(**filters), reader.find_folders(audit_dir, config_file)
     records = reader.records_of_call(folders, decision_id) if decision_id else reader.read_records(folders)
     view = views.json_lines if as_json else views.details if decision_id else views.table_of_calls
-    for line in view(records):
-        click.echo(printable(line))
+    _print(view(chosen.select(records)))
+
+
+@audit.command()
+@click.argument("decision_id")
+@_audit_dir
+@config_file
+def explain(decision_id: str, audit_dir: Path | None, config_file: Path | None) -> None:
+    """Tell one call's story: who, which rule, who approved, what was enforced and what happened.
+
+    DECISION_ID may be shortened. This does not verify the records.
+
+    Example: tollhouse audit explain 5f0c9a1e
+    """
+    from tollhouse.audit import reader, story
+
+    _print(story.explain(reader.find_folders(audit_dir, config_file), decision_id))
+
+
+@audit.command()
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["ocsf", "csv"], case_sensitive=False),
+    default="ocsf",
+    show_default=True,
+)
+@_filters
+@_audit_dir
+@config_file
+def export(form: str, audit_dir: Path | None, config_file: Path | None, **filters: Any) -> None:
+    """Print the log as OCSF events for a SIEM, or its calls as CSV. This does not verify it.
+
+    Example: tollhouse audit export --format csv --since 2026-12-01 > december.csv
+    """
+    from tollhouse.audit import calls, ocsf, reader, spreadsheet
+
+    records = calls.Filter.parse(**filters).select(
+        reader.read_records(reader.find_folders(audit_dir, config_file))
+    )
+    _print(spreadsheet.csv_lines(records) if form == "csv" else ocsf.json_lines(records))
+
+
+@audit.command()
+@click.argument("file", type=_PATH)
+@click.argument("new_dir", type=_PATH)
+def gather(file: Path, new_dir: Path) -> None:
+    """Make an audit folder, for the other commands to read, from signed lines that a collector kept.
+
+    Example: tollhouse audit gather pods.log audit
+    """
+    from tollhouse.audit import collected
+
+    damaged = collected.gather(file, new_dir)
+    _print(f"left out {finding}" for finding in damaged)
+    if damaged:
+        raise click.exceptions.Exit(1)

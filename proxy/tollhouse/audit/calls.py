@@ -1,0 +1,118 @@
+"""Choose records, and pair each decision with its outcome."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple, Self
+
+from tollhouse.audit.reader import Record
+from tollhouse.errors import UsageError
+
+# Calls that never got an outcome are let go past this many, so that memory stays bounded.
+_MOST_WAITING = 10_000
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+
+
+class Event(NamedTuple):
+    """A decision record with its outcome, or a record of another kind alone."""
+
+    record: dict[str, Any]
+    outcome: dict[str, Any] | None = None
+
+    def fact(self, *path: str) -> Any:
+        return member(self.outcome, "facts", *path)
+
+    @property
+    def status(self) -> str:
+        return "failed sign-in" if "sign_in" in self.record else self.fact("status") or "no outcome"
+
+
+@dataclass(frozen=True)
+class Filter:
+    """What is left empty matches all. Times are as `record_time` gives them."""
+
+    since: str = ""
+    until: str = ""
+    principal: str | None = None
+    tool: str | None = None
+    effect: str | None = None
+
+    @classmethod
+    def parse(cls, since: str | None, until: str | None, **others: str | None) -> Self:
+        """Raises UsageError."""
+        return cls(record_time(since), record_time(until), **others)
+
+    def select(self, records: Iterable[Record]) -> Iterator[Record]:
+        """A call's outcome and connections go with its decision."""
+        if self == Filter():
+            yield from records
+            return
+        chosen: set[str] = set()
+        for record in records:
+            members, call = record.members, str(record.members.get("decision_id"))
+            if members["kind"] == "outcome":
+                if call in chosen:
+                    chosen.remove(call)
+                    yield record
+            elif call in chosen or self._matches(members):
+                if members["kind"] == "decision" and "sign_in" not in members:
+                    chosen.add(call)
+                yield record
+
+    def _matches(self, record: dict[str, Any]) -> bool:
+        upstream = member(record, "input", "upstream") or record.get("upstream")
+        return (
+            self.since <= record["time"]
+            and (not self.until or record["time"] < self.until)
+            and (not self.principal or self.principal in (subject_of(record), record.get("approver")))
+            and (not self.tool or self.tool in (record.get("tool"), f"{upstream}/{record.get('tool')}"))
+            and (not self.effect or self.effect == record.get("effect"))
+        )
+
+
+def record_time(text: str | None) -> str:
+    """A user's time in the form that records have, which sorts as text. Raises UsageError."""
+    if not text:
+        return ""
+    try:
+        if ago := re.fullmatch(r"(\d+)([smhd])", text):
+            moment = datetime.now(UTC) - timedelta(seconds=int(ago[1]) * _UNITS[ago[2]])
+        else:
+            moment = datetime.fromisoformat(text.upper())
+        moment = moment.astimezone(UTC) if moment.tzinfo else moment
+    except (ValueError, OverflowError):
+        raise UsageError(
+            f"{text!r} is not a time; give 2026-12-01, 2026-12-01T09:00+01:00, 30m or 7d"
+        ) from None
+    return moment.replace(tzinfo=None).isoformat(timespec="microseconds") + "Z"
+
+
+def events(records: Iterable[Record]) -> Iterator[Event]:
+    """A call comes when it ended. Those that never did come last."""
+    waiting: dict[str, dict[str, Any]] = {}
+    for _, record in records:
+        call = str(record.get("decision_id"))
+        if record["kind"] == "decision" and "sign_in" not in record:
+            if call in waiting or len(waiting) == _MOST_WAITING:
+                yield Event(waiting.pop(call if call in waiting else next(iter(waiting))))
+            waiting[call] = record
+        elif record["kind"] == "outcome" and call in waiting:
+            yield Event(waiting.pop(call), record)
+        else:
+            yield Event(record)
+    yield from map(Event, waiting.values())
+
+
+def calls(records: Iterable[Record]) -> Iterator[Event]:
+    return (event for event in events(records) if event.record["kind"] == "decision")
+
+
+def subject_of(record: dict[str, Any]) -> Any:
+    return member(record, "input", "principal", "subject") or record.get("subject")
+
+
+def member(value: Any, *path: str) -> Any:
+    for name in path:
+        value = value.get(name) if isinstance(value, dict) else None
+    return value

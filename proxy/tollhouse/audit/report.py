@@ -1,0 +1,72 @@
+"""What a verification found, and how it is told."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tollhouse.audit.lines import Header
+
+
+@dataclass(frozen=True)
+class Finding:
+    file: Path
+    line: int
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{self.file}, line {self.line}: {self.cause}"
+
+
+@dataclass
+class Run:
+    """What is known of one run from its lines so far."""
+
+    paths: list[Path]
+    hashes: dict[int, str | None]
+    """Of the records that later starts and checkpoints name; None until one is met."""
+    first: Header | None = None
+    last: Header | None = None
+    last_hash: str = ""
+    is_open: bool = False
+    is_torn: bool = False
+    failure: Finding | None = None
+
+    @property
+    def is_stopped(self) -> bool:
+        return self.last is not None and self.last.kind == "stop"
+
+
+@dataclass
+class Report:
+    source: Path
+    trusted_folder_keys: bool
+    since: str
+    checkpoints: int = 0
+    runs: list[Run] = field(default_factory=list)
+    failures: list[Finding] = field(default_factory=list)
+
+    def describe(self) -> Iterator[str]:
+        for run in self.runs:
+            if run.last and not run.failure and not run.is_stopped:
+                yield (
+                    f"open: run {run.last.log} is still being written"
+                    if run.is_open
+                    else f"unclean end: run {run.last.log} has no stop record after {run.last.time}"
+                    f"{' and its last line is torn' if run.is_torn else ''}; it was killed, or cut short"
+                )
+        yield from (f"FAILED: {failure}" for failure in self.failures)
+        if self.failures:
+            yield f"{self.source} does not verify"
+            return
+        records = sum(run.last.seq - run.first.seq + 1 for run in self.runs if run.first and run.last)
+        against = f", against {_count(self.checkpoints, 'checkpoint')}" if self.checkpoints else ""
+        amount = f"{_count(records, 'record')} of {_count(len(self.runs), 'run')}"
+        yield f"OK: verified {amount} in {self.source}{against}"
+        if self.since:
+            yield f"note: records from before {self.since} were allowed to be missing"
+        if self.trusted_folder_keys:
+            yield "note: trusted the key beside the log; give your own copy with --key to rule out forgery"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
