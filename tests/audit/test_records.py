@@ -8,7 +8,20 @@ from hypothesis import given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
-from tests.audit.logs import RESULT, SECRET, TERMS, audit, call, decide, records, running, stored, write_run
+from tests.audit.logs import (
+    RESULT,
+    SECRET,
+    TERMS,
+    audit,
+    call,
+    configured,
+    decide,
+    records,
+    running,
+    stored,
+    write_run,
+)
+from tollhouse.audit import AuditLog
 from tollhouse.audit.log import SIGN_INS_PER_MINUTE
 from tollhouse.audit.redaction import Redactor, Rules, is_plain
 from tollhouse.config.models import Config
@@ -228,3 +241,48 @@ def test_the_quick_look_passes_nothing_that_the_full_one_would_change(value, onl
         scrubber.add(SECRET)
     if is_plain(json.dumps(value, ensure_ascii=only_ascii).encode(), scrubber):
         assert Redactor(scrubber).clean("", value, Rules(keys=True)) == value
+
+
+async def test_a_policy_event_is_redacted_and_takes_any_value(tmp_path):
+    async with running(tmp_path) as log:
+        log.policy_event(
+            "rejected", {"source": tmp_path, "cause": ValueError(f"https://a:{SECRET}@git failed")}
+        )
+    [record] = records(tmp_path, "checkpoint")
+    assert (record["event"], record["policy"]["source"]) == ("policy_rejected", str(tmp_path))
+    assert SECRET.encode() not in stored(tmp_path)
+
+
+async def test_connections_are_recorded_under_their_call_up_to_a_bound(tmp_path):
+    async with running(tmp_path) as log:
+        trail, decision_id = await decide(log)
+        for _ in range(1002):
+            trail.connection("git.internal", 443, allowed=True, address="10.0.0.7")
+            log.upstream_connection("git", "example.com", 443, allowed=False)
+        trail.outcome({"status": "success"}, None)
+    *connections, summary = records(tmp_path, "checkpoint")
+    assert [record.get("decision_id") for record in connections] == [decision_id, None] * 1000
+    assert connections[0]["connection"]["address"] == "10.0.0.7"
+    assert summary["count"] == records(tmp_path, "outcome")[0]["connections_left_out"] == 2
+
+
+async def test_a_secret_added_later_is_scrubbed_from_a_known_principal_and_decision(tmp_path):
+    config = configured(tmp_path)
+    secrets = Secrets(config)
+    log = AuditLog.open(config, secrets)
+    for _ in range(2):
+        await call(log, claims={"note": "late-value"}, reasons=["late-value"])
+        secrets.add("late-value")
+    await log.close()
+    assert ["late-value" in str(record) for record in records(tmp_path, "decision")] == [True, False]
+
+
+async def test_a_large_plain_result_gives_its_beginning_wherever_the_cut_falls(tmp_path):
+    async with running(tmp_path) as log:
+        for padding in range(16):
+            text = "." * padding + 'é😀\\"\x01' * 10_000
+            await call(log, result=json.dumps({"t": text}, ensure_ascii=padding % 2).encode())
+    for padding, outcome in enumerate(records(tmp_path, "outcome")):
+        kept = json.loads(outcome["excerpt"])["t"]
+        assert kept.startswith("." * padding + "é😀")
+        assert kept.endswith("[CUT]")

@@ -177,3 +177,16 @@ def test_a_new_run_continues_a_version_1_log(tmp_path):
     asyncio.run(write_run(tmp_path))
     assert records(tmp_path, "start")[-1]["previous"]["state"] == "stopped"
     assert verifies(tmp_path)
+
+
+def test_a_wrong_signature_is_found_at_its_line_in_a_long_log(tmp_path):
+    asyncio.run(write_run(tmp_path, calls=500))
+    [path] = log_files(tmp_path)
+    lines = path.read_bytes().splitlines(keepends=True)
+    read = []
+    assert not verifier.verify(tmp_path / "audit", progress=read.append).failures
+    assert sum(read) == verifier.size_of(tmp_path / "audit")
+    for at in (1, 700, len(lines) - 1):
+        path.write_bytes(b"".join([*lines[:at], lines[0][:96] + lines[at][96:], *lines[at + 1 :]]))
+        [failure] = verifier.verify(tmp_path / "audit").failures
+        assert (failure.line, failure.cause[:13]) == (at + 1, "the signature")

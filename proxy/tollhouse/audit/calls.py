@@ -24,6 +24,11 @@ class Event(NamedTuple):
         return member(self.outcome, "facts", *path)
 
     @property
+    def was_stopped(self) -> bool:
+        """By the policy or, after it, by a rate limit or for want of an approval."""
+        return self.status in ("denied", "approval_required", "rate_limited", "validation_failure")
+
+    @property
     def status(self) -> str:
         return "failed sign-in" if "sign_in" in self.record else self.fact("status") or "no outcome"
 
@@ -53,7 +58,8 @@ class Filter:
             members, call = record.members, str(record.members.get("decision_id"))
             if members["kind"] == "outcome":
                 if call in chosen:
-                    chosen.remove(call)
+                    if _is_final(members):
+                        chosen.remove(call)
                     yield record
             elif call in chosen or self._matches(members):
                 if members["kind"] == "decision" and "sign_in" not in members:
@@ -90,18 +96,25 @@ def record_time(text: str | None) -> str:
 
 def events(records: Iterable[Record]) -> Iterator[Event]:
     """A call comes when it ended. Those that never did come last."""
-    waiting: dict[str, dict[str, Any]] = {}
+    waiting: dict[str, Event] = {}
     for _, record in records:
         call = str(record.get("decision_id"))
         if record["kind"] == "decision" and "sign_in" not in record:
             if call in waiting or len(waiting) == _MOST_WAITING:
-                yield Event(waiting.pop(call if call in waiting else next(iter(waiting))))
-            waiting[call] = record
+                yield waiting.pop(call if call in waiting else next(iter(waiting)))
+            waiting[call] = Event(record)
         elif record["kind"] == "outcome" and call in waiting:
-            yield Event(waiting.pop(call), record)
+            waiting[call] = Event(waiting[call].record, record)
+            if _is_final(record):
+                yield waiting.pop(call)
         else:
             yield Event(record)
-    yield from map(Event, waiting.values())
+    yield from waiting.values()
+
+
+def _is_final(outcome: dict[str, Any]) -> bool:
+    """A call that became a task gets another outcome when its result is fetched."""
+    return bool(member(outcome, "facts", "status") != "task")
 
 
 def calls(records: Iterable[Record]) -> Iterator[Event]:

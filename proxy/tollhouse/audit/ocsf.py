@@ -39,6 +39,9 @@ def _convert(event: Event) -> dict[str, Any]:
         own = _call(event)
     elif record["kind"] == "approval":
         own = _approval(record)
+    elif record["kind"] == "outcome":
+        # Its decision is in a file that has been archived.
+        own = _call(Event({**record, "effect": None}, record))
     elif "connection" in record:
         own = _connection(record)
     else:
@@ -88,8 +91,10 @@ def _control(call: Event) -> dict[str, Any]:
     effect, status = call.record["effect"], call.fact("status")
     if status == "approval_required":
         return _DELAYED
-    if status in ("denied", "rate_limited", "validation_failure"):
+    if call.was_stopped:
         return _BLOCKED
+    if effect is None:
+        return {}
     if effect == "allow":
         return _ALLOWED
     if call.record.get("enforcement") == "observe" and not call.record.get("approval_id"):

@@ -1,5 +1,6 @@
 """Make a value fit for a record: redacted, bounded in size, and with a note of each change."""
 
+from decimal import Decimal
 from typing import Any, NamedTuple, Protocol
 
 from tollhouse.audit import patterns
@@ -82,11 +83,14 @@ class Redactor:
             return self._text(value, pointer, min(_LONGEST_TEXT, max(self._room, 64)))
         if value is None or isinstance(value, bool):
             return value
-        if not isinstance(value, dict | list | tuple):
+        if isinstance(value, int | float | Decimal):
             digits = str(value)
             # Only the data's own numbers: a count of milliseconds is no echo, and no card.
             cleaned = self._text(digits, pointer, _LONGEST_TEXT) if self._rules.keys else digits
             return value if cleaned == digits else cleaned
+        if not isinstance(value, dict | list | tuple):
+            # A path or an error, say.
+            return self._value(str(value), pointer, paths, depth)
         if depth == _DEEPEST:
             self._changed(pointer, "size")
             return CUT

@@ -29,7 +29,7 @@ def explain(folders: Sequence[Path], decision_id: str) -> Iterator[str]:
             "Who": _who(decision),
             "Rule": _rule(decision),
             "Approval": _approvals(folders, approval_ids),
-            "Enforced": _grants(decision),
+            "Enforced": [] if call.was_stopped else _grants(decision),
             "Connections": (_connection(other["connection"]) for other in others if "connection" in other),
             "Outcome": _outcome(call),
             "Calls made": _tree(_descendants(folders, decision["decision_id"]), decision["decision_id"], ""),
@@ -115,8 +115,6 @@ def _approvals(folders: Sequence[Path], approval_ids: set[Any]) -> Iterator[str]
 
 def _grants(decision: dict[str, Any]) -> Iterator[str]:
     terms = decision.get("decision") or {}
-    if decision["effect"] == "deny":
-        return
     for name, how in (decision.get("grants") or {}).items():
         yield f"{name}: {_listed(terms.get(name)) or 'none'} ({how})"
     if limits := _pairs(
