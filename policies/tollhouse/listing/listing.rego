@@ -18,7 +18,12 @@ offers := {
 	"secrets": sort({secret | some name, _ in data.capabilities; some secret in contract.terms_of(name).secrets}),
 	"sandboxed": _sandboxed,
 	"uses_labels": _uses_labels,
+	"internal": _internal,
 }
+
+default _internal := null
+
+_internal := data.internal
 
 default _uses_labels := false
 

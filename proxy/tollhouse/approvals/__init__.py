@@ -1,7 +1,7 @@
 """Calls that wait for a person: tickets, holds and answers."""
 
 from tollhouse.approvals.answers import AnswerRefused, BadAnswer, NotAllowed, NotPending, UnknownApproval
-from tollhouse.approvals.request import ApprovalRequest, Verdict
+from tollhouse.approvals.request import ApprovalRequest, Verdict, binding_of
 from tollhouse.approvals.service import Approvals
 
 __all__ = [
@@ -13,4 +13,5 @@ __all__ = [
     "NotPending",
     "UnknownApproval",
     "Verdict",
+    "binding_of",
 ]

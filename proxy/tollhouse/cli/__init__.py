@@ -9,6 +9,7 @@ from tollhouse.cli.audit import audit
 from tollhouse.cli.classify import classify
 from tollhouse.cli.labels import labels
 from tollhouse.cli.policy import policy
+from tollhouse.cli.serve import check, run, wrap
 from tollhouse.errors import TollhouseError, UsageError
 
 
@@ -30,6 +31,9 @@ def main() -> None:
     """
 
 
+main.add_command(run)
+main.add_command(wrap)
+main.add_command(check)
 main.add_command(audit)
 main.add_command(policy)
 main.add_command(classify)

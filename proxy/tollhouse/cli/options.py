@@ -4,6 +4,8 @@ from pathlib import Path
 
 import click
 
+from tollhouse.printable import printable as printable
+
 config_file = click.option(
     "-c",
     "--config",
@@ -11,8 +13,3 @@ config_file = click.option(
     type=click.Path(dir_okay=False, path_type=Path),
     help="The config file.  [default: ./tollhouse.yaml]",
 )
-
-
-def printable(text: object) -> str:
-    """Others' text made safe for a terminal: control and invisible characters are shown as escapes."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))

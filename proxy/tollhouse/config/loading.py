@@ -10,7 +10,9 @@ DEFAULT_FILE = Path("tollhouse.yaml")
 
 def load_config(path: Path) -> Config:
     """The config as the proxy runs it, with `${NAME}` filled in. Raises UsageError."""
-    return load_model(path, Config, {"folder": path.absolute().parent, "expand": True})
+    return load_model(
+        path, Config, {"folder": path.absolute().parent, "file": path.absolute(), "expand": True}
+    )
 
 
 def stored_state_configs(path: Path | None) -> list[Config]:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from platformdirs import user_state_path
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from tollhouse.config.executor import ExecutorConfig, SandboxConfig
 from tollhouse.config.secrets import SecretConfig, SecretSource
@@ -167,6 +167,7 @@ class LimitsConfig(Section):
     sessions: Count = 10_000
     processes: Count = 64
     idle_seconds: Annotated[Seconds, Field(gt=0)] = 3600
+    stall_seconds: Annotated[Seconds, Field(gt=0)] = 30
     drain_seconds: Seconds = 25
 
     @property
@@ -197,6 +198,16 @@ class Config(Section):
     executor: ExecutorConfig = Field(default_factory=ExecutorConfig)
     audit: AuditConfig = Field(default_factory=AuditConfig)
     limits: LimitsConfig = Field(default_factory=LimitsConfig)
+
+    _file: Path | None = PrivateAttr(None)
+
+    def model_post_init(self, context: Any) -> None:
+        self._file = (context or {}).get("file")
+
+    @property
+    def file(self) -> Path | None:
+        """None for `wrap`."""
+        return self._file
 
     @property
     def audit_dir(self) -> Path:

@@ -103,3 +103,5 @@ class Offers(_Answer, frozen=True):
     sandboxed: Mapping[str, SandboxedOffer]
     # False when no decision depends on a principal's labels, so they need not be stored or looked up.
     uses_labels: bool
+    # The policy's own list of what is internal, for a sandbox's egress. None for the stock list.
+    internal: tuple[str, ...] | None

@@ -1,18 +1,22 @@
 """The servers behind Tollhouse, and each client's view of them."""
 
 from tollhouse.upstreams.catalogue import Tool
-from tollhouse.upstreams.child import child_process, inherited_environment
+from tollhouse.upstreams.child import Process, child_process, inherited_environment
 from tollhouse.upstreams.connection import Connection
 from tollhouse.upstreams.directory import Upstreams
-from tollhouse.upstreams.exchange import Chores, Client, Exchange, Origin, Sink, decline
+from tollhouse.upstreams.exchange import NOWHERE, Chores, Client, Exchange, Origin, Sink, decline, own_request
+from tollhouse.upstreams.merged import MergedView
 from tollhouse.upstreams.view import Target, View
 
 __all__ = [
+    "NOWHERE",
     "Chores",
     "Client",
     "Connection",
     "Exchange",
+    "MergedView",
     "Origin",
+    "Process",
     "Sink",
     "Target",
     "Tool",
@@ -21,4 +25,5 @@ __all__ = [
     "child_process",
     "decline",
     "inherited_environment",
+    "own_request",
 ]

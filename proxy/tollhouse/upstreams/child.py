@@ -71,7 +71,7 @@ class _Child:
 
 @contextlib.asynccontextmanager
 async def child_process(
-    command: Sequence[str], env: Mapping[str, str], folder: Path
+    command: Sequence[str], env: Mapping[str, str], folder: Path | None
 ) -> AsyncIterator[Process]:
     """Raises OSError. Ends it as MCP says: close its input, then SIGTERM, then SIGKILL."""
     pipe, null = subprocess.PIPE, subprocess.DEVNULL

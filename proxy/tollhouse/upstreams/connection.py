@@ -29,7 +29,7 @@ class Connection:
         self._channel: Channel | None = None
         self._greeted: Greeted | None = None
         self._opening = asyncio.Lock()
-        self._listening = False
+        self._listening = self._closed = False
 
     async def greeting(self) -> Message:
         """For a client of the session era: the answer to its `initialize`."""
@@ -67,6 +67,8 @@ class Connection:
 
     async def _open(self) -> Channel:
         async with self._opening:
+            if self._closed:
+                raise Unavailable(f"the connection to upstream {self.name!r} was closed")
             if self._channel is None:
                 if self._client.stateless:
                     self._channel = await self._open_stateless()
@@ -112,6 +114,9 @@ class Connection:
         return self.upstream.seat(replace(self._client, sink=sink), hello, self.catalogue.mark_changed)
 
     async def close(self) -> None:
+        self._closed = True
         await self._chores.close()
-        if self._channel:
-            await self._channel.close()
+        async with self._opening:
+            channel, self._channel = self._channel, None
+        if channel:
+            await channel.close()

@@ -3,13 +3,15 @@
 import asyncio
 import time
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from functools import partial
 
 from tollhouse.config.models import Config
 from tollhouse.upstreams.catalogue import Tools
+from tollhouse.upstreams.child import Process
 from tollhouse.upstreams.connection import Connection
 from tollhouse.upstreams.exchange import Chores, Client, own_id
 from tollhouse.upstreams.merged import MergedView
-from tollhouse.upstreams.processes import Launcher
 from tollhouse.upstreams.roll_call import roll_call
 from tollhouse.upstreams.upstream import Upstream
 from tollhouse.upstreams.view import SingleView, View
@@ -20,10 +22,12 @@ _SURVEY_AGAIN_SECONDS = 2
 
 
 class Upstreams:
-    def __init__(self, config: Config, launcher: Callable[[str], Launcher]) -> None:
-        """`launcher` gives, for an upstream's name, the way to start its command."""
+    def __init__(
+        self, config: Config, launch: Callable[[str, str], AbstractAsyncContextManager[Process]]
+    ) -> None:
+        """`launch` starts an upstream's command, given its name and the principal's subject."""
         self._upstreams = {
-            name: Upstream(name, each, config.limits, launcher(name))
+            name: Upstream(name, each, config.limits, partial(launch, name))
             for name, each in config.upstreams.items()
         }
         self._offer_stateless = config.offer_stateless

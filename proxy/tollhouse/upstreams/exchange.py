@@ -70,7 +70,7 @@ class Exchange:
     # For an HTTP upstream: granted credentials, mirrored arguments and trace context.
     headers: Mapping[str, str] = field(default_factory=dict)
     # Called when the upstream makes its response resumable, so that ours can be too.
-    on_resumable: Callable[[], None] | None = None
+    on_resumable: Callable[[], Awaitable[None]] | None = None
     # From the moment when the upstream may have acted on the request.
     sent: bool = False
     # How long the request may go on while its client is away answering a question.

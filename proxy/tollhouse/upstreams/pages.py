@@ -22,7 +22,7 @@ class Pages:
 
 async def read_pages(request: Message, ask: Callable[[Message], Awaitable[Message]], limit: int) -> Pages:
     """Raises Unavailable for a list that is larger than one message may be."""
-    member = protocol.LISTS[request.method or ""]
+    member = protocol.PAGED[request.method or ""]
     first: Message | None = None
     items: list[Raw] = []
     cursors: set[str] = set()

@@ -14,7 +14,6 @@ from tollhouse.wire import messages, protocol
 from tollhouse.wire.messages import ABSENT, Message, ProtocolError, object_in, value_of
 
 _MAX_PARKED = 256
-_RESOURCE_NOT_FOUND = -32002
 
 
 class SessionBridge:
@@ -155,7 +154,7 @@ def _for_stateless(request: Message, reply: Message, server: dict[str, Any]) -> 
         return messages.completed(reply, request.method).with_meta(
             {protocol.SERVER_INFO_KEY: server or ABSENT}
         )
-    if error.get("code") == _RESOURCE_NOT_FOUND:
+    if error.get("code") == protocol.NO_RESOURCE:
         return reply.with_members({"code": protocol.INVALID_PARAMS})
     if error.get("code") == protocol.METHOD_NOT_FOUND:
         reply.http_status = 404

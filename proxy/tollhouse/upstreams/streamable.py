@@ -130,11 +130,13 @@ class StreamableLink:
             for event in events:
                 for message in read_upstream_messages(event.data) if event.type == b"message" else ():
                     if message.method:
+                        if parser.last_id and exchange.on_resumable:
+                            await exchange.on_resumable()
                         await exchange.sink(message, origin)
                     elif id is not None and message.id in (id, None):
                         return message.with_id(id)
             if parser.last_id and exchange.on_resumable:
-                exchange.on_resumable()
+                await exchange.on_resumable()
         return None
 
     async def _let_finish(self, response: aiohttp.ClientResponse) -> None:

@@ -6,11 +6,11 @@ from typing import Any
 import msgspec
 
 from tollhouse.wire import exact_json, protocol
+from tollhouse.wire.large import aside
 from tollhouse.wire.messages import (
     ENVELOPE_KEYS,
     Message,
     ProtocolError,
-    RequestId,
     members_of,
     text_of,
     value_of,
@@ -36,7 +36,7 @@ _WATCHED_METHODS = _by_folded(
 
 
 class Malformed(ProtocolError):
-    """`id`, `method` and `name` are a best guess, for the reply and the record."""
+    """`guess` has what could be read of its id, method and name, for the reply and the record."""
 
     def __init__(self, code: int, text: str, data: bytes) -> None:
         super().__init__(code, text, http_status=400)
@@ -45,9 +45,10 @@ class Malformed(ProtocolError):
         except (msgspec.DecodeError, UnicodeError, RecursionError):
             members = {}
         id = value_of(members.get("id"))
-        self.id: RequestId | None = id if _is_id(id) and "result" not in members else None
-        self.method = text_of(members.get("method"))
-        self.name = text_of(members_of(members.get("params")).get(protocol.GATED.get(self.method or "", "")))
+        method = text_of(members.get("method"))
+        key = protocol.GATED.get(method or "", "")
+        params = {key: text_of(members_of(members.get("params")).get(key))}
+        self.guess = Message(id if _is_id(id) and "result" not in members else None, method, params=params)
 
 
 def read_client_message(data: bytes) -> Message:
@@ -69,6 +70,11 @@ def read_client_message(data: bytes) -> Message:
     if params and envelope.get("method") in _WATCHED_METHODS and (fault := _key_fault(params, _PARAM_KEYS)):
         raise Malformed(protocol.INVALID_REQUEST, f"Invalid request: {fault}", data)
     return Message(envelope.get("id"), envelope.get("method"), raw=data, params=params or {})
+
+
+async def read_large(data: bytes) -> Message:
+    """Like `read_client_message`, without keeping other calls waiting."""
+    return await aside(len(data), read_client_message, data)
 
 
 def _is_id(value: Any) -> bool:
@@ -124,10 +130,6 @@ def _key_fault(members: dict[str, Any], known: dict[str, str]) -> str | None:
     return None
 
 
-def is_stateless(message: Message) -> bool:
-    return protocol.VERSION_KEY in message.meta and message.method != "initialize"
-
-
 def check_stateless_meta(message: Message) -> None:
     """What every request of the stateless era must carry. Raises ProtocolError."""
     meta = message.meta
@@ -141,5 +143,9 @@ def check_stateless_version(message: Message) -> None:
     """A later version might hold a way to reach a tool that the gate does not know."""
     requested = message.meta[protocol.VERSION_KEY]
     if requested != protocol.STATELESS_VERSION:
-        data = {"supported": [protocol.STATELESS_VERSION], "requested": requested}
-        raise ProtocolError(protocol.UNSUPPORTED_VERSION, "Unsupported protocol version", data, 400)
+        raise unsupported_version(requested)
+
+
+def unsupported_version(requested: str) -> ProtocolError:
+    data = {"supported": [protocol.STATELESS_VERSION], "requested": requested}
+    return ProtocolError(protocol.UNSUPPORTED_VERSION, "Unsupported protocol version", data, 400)

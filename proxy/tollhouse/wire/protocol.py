@@ -28,6 +28,7 @@ LISTS = {
     "resources/list": "resources",
     "resources/templates/list": "resourceTemplates",
 }
+PAGED = LISTS | {"tasks/list": "tasks"}
 
 # Each list-changed notification, and its key in a `subscriptions/listen` filter.
 LIST_CHANGES = {
@@ -55,6 +56,8 @@ INVALID_REQUEST = -32600
 METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
+# The stateless era uses INVALID_PARAMS for this.
+NO_RESOURCE = -32002
 HEADER_MISMATCH = -32020
 MISSING_CAPABILITY = -32021
 UNSUPPORTED_VERSION = -32022

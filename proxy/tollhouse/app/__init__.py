@@ -1,0 +1,1 @@
+"""Where the parts are put together, for each command that needs more than one of them."""

@@ -1,0 +1,116 @@
+"""The composition root: opens each part, hands it what it needs, and closes them in reverse."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+import structlog
+
+from tollhouse.admin import admin_token
+from tollhouse.app import logs
+from tollhouse.app.launching import Launcher
+from tollhouse.approvals import Approvals
+from tollhouse.audit import AuditLog
+from tollhouse.config.models import Config
+from tollhouse.config.yaml_file import nearest
+from tollhouse.errors import Unavailable, UsageError
+from tollhouse.executors import Sandboxes
+from tollhouse.gate import Gate, Parts, Relay
+from tollhouse.inbound import Authenticator, Sessions
+from tollhouse.policy import Offers, ReloadEvent, open_policy
+from tollhouse.secrets import Secrets, read_source
+from tollhouse.store import open_store
+from tollhouse.upstreams import Upstreams
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True, slots=True)
+class Tollhouse:
+    parts: Parts
+    gate: Gate
+    sessions: Sessions
+    authenticator: Authenticator
+
+    async def problems(self) -> list[str]:
+        """Why it is not ready. An upstream that is down is no reason: the others still serve."""
+        problems = ["shutting down"] if self.sessions.draining else []
+        try:
+            await self.parts.policy.offers()
+        except Unavailable as problem:
+            problems.append(str(problem))
+        if cause := self.parts.audit.problem():
+            problems.append(cause)
+        return [self.parts.secrets.scrub_text(problem) for problem in problems]
+
+    async def follow(self, reloads: asyncio.Queue[ReloadEvent]) -> None:
+        while True:
+            event = await reloads.get()
+            self.parts.audit.policy_event(event.outcome, {"revision": event.revision, "cause": event.cause})
+            if event.outcome == "rejected":
+                log.error("a policy was rejected", still_serving=event.revision, cause=event.cause)
+                continue
+            log.info("a policy was loaded", revision=event.revision)
+            self.gate.judge.own_tools.forget()
+            self.sessions.announce_tools()
+
+    async def drain(self) -> None:
+        self.parts.approvals.end_holds()
+        await self.sessions.drain()
+
+
+@contextlib.asynccontextmanager
+async def assemble(config: Config, *, on_stdio: bool) -> AsyncIterator[Tollhouse]:
+    """Raises UsageError."""
+    secrets = Secrets(config)
+    logs.configure(secrets.scrub_text)
+    make_state_dir(config)
+    token = None if config.auth else admin_token(config.state_dir)
+    secrets.add(token or "")
+    reloads: asyncio.Queue[ReloadEvent] = asyncio.Queue()
+    async with contextlib.AsyncExitStack() as closing:
+        policy = await open_policy(config.policy, config.state_dir / "cache", reloads.put_nowait)
+        closing.push_async_callback(policy.close)
+        # An OPA server may come up after us.
+        with contextlib.suppress(Unavailable):
+            check_offers(config, await policy.offers())
+        store = await open_store(config)
+        closing.push_async_callback(store.close)
+        audit = AuditLog.open(config, secrets, stdout_taken=on_stdio)
+        closing.push_async_callback(audit.close)
+        approvals = Approvals(store, config.approvals, audit.approval, secrets.scrub_json)
+        await approvals.start()
+        closing.push_async_callback(approvals.close)
+        sandboxes = Sandboxes(config, read_source, secrets.scrub_text, config.file)
+        closing.push_async_callback(sandboxes.close)
+        upstreams = Upstreams(config, Launcher(config, sandboxes, secrets, policy))
+        closing.push_async_callback(upstreams.close)
+        parts = Parts(config, upstreams, policy, approvals, secrets, sandboxes, audit, store)
+        gate = Gate(parts)
+        closing.push_async_callback(gate.tasks.close)
+        sessions = Sessions(Relay(parts, gate), upstreams, config.limits)
+        tollhouse = Tollhouse(parts, gate, sessions, Authenticator(config, token, audit.failed_sign_in))
+        closing.callback(asyncio.create_task(tollhouse.follow(reloads)).cancel)
+        yield tollhouse
+
+
+def make_state_dir(config: Config) -> None:
+    try:
+        config.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as problem:
+        raise UsageError(f"state_dir: {config.state_dir} cannot be made: {problem.strerror}") from None
+
+
+def check_offers(config: Config, offers: Offers) -> None:
+    """What neither file can tell alone. Raises UsageError."""
+    if not (config.upstreams or offers.sandboxed):
+        raise UsageError(
+            "there is nothing to serve: give 'upstreams', or a policy with a sandboxed capability"
+        )
+    for name in offers.secrets:
+        if name not in config.secrets:
+            hint = nearest(name, config.secrets) if config.secrets else "the config has no 'secrets'"
+            raise UsageError(
+                f"{config.policy.path or 'the policy'}: a contract grants the secret {name!r}; {hint}"
+            )

@@ -1,0 +1,90 @@
+"""`tollhouse check`: try everything that a config names, without serving or recording anything."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable
+from dataclasses import dataclass
+
+from tollhouse.app import logs
+from tollhouse.app.assembly import check_offers, make_state_dir
+from tollhouse.app.launching import Launcher
+from tollhouse.audit import check_signing_key
+from tollhouse.config.models import Config
+from tollhouse.errors import Unavailable
+from tollhouse.executors import Sandboxes
+from tollhouse.inbound import Authenticator
+from tollhouse.policy import Policy, open_policy
+from tollhouse.principal import LOCAL_AGENT
+from tollhouse.secrets import Secrets, read_source
+from tollhouse.store import open_store
+from tollhouse.upstreams import Upstreams
+
+_UPSTREAM_SECONDS = 60
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    part: str
+    ok: bool
+    text: str
+
+
+async def check(config: Config) -> AsyncIterator[Finding]:
+    """Raises UsageError for whatever would stop start-up."""
+    secrets = Secrets(config)
+    logs.configure(secrets.scrub_text)
+    make_state_dir(config)
+    Authenticator(config, None, lambda *_: None)
+    tokens = len(config.auth.tokens) if config.auth else 0
+    yield Finding("secrets", True, f"{len(config.secrets)} secrets and {tokens} tokens can be read")
+
+    async def tried(part: str, work: Awaitable[str]) -> Finding:
+        try:
+            return Finding(part, True, await work)
+        except Unavailable as problem:
+            return Finding(part, False, secrets.scrub_text(str(problem)))
+
+    async with contextlib.AsyncExitStack() as closing:
+        policy = await open_policy(config.policy, config.state_dir / "cache")
+        closing.push_async_callback(policy.close)
+        decides = await tried("policy", _policy(config, policy))
+        yield decides
+        check_signing_key(config)
+        yield Finding("audit", True, f"records go to {config.audit_dir}")
+        yield await tried("store", _store(config))
+        sandboxes = Sandboxes(config, read_source, secrets.scrub_text, config.file)
+        closing.push_async_callback(sandboxes.close)
+        executor = await tried("executor", sandboxes.describe())
+        if executor.ok or (decides.ok and (await policy.offers()).sandboxed):
+            yield executor
+        else:
+            yield Finding("executor", True, f"none is needed; {executor.text}")
+        upstreams = Upstreams(config, Launcher(config, sandboxes, secrets, policy))
+        closing.push_async_callback(upstreams.close)
+        for finding in await asyncio.gather(
+            *(tried(f"upstream {name}", _upstream(upstreams, name)) for name in config.upstreams)
+        ):
+            yield finding
+
+
+async def _policy(config: Config, policy: Policy) -> str:
+    check_offers(config, offers := await policy.offers())
+    return f"revision {offers.revision} on the {config.policy.engine} engine"
+
+
+async def _store(config: Config) -> str:
+    store = await open_store(config)
+    try:
+        await store.check()
+    finally:
+        await store.close()
+    return "answers"
+
+
+async def _upstream(upstreams: Upstreams, name: str) -> str:
+    try:
+        async with asyncio.timeout(_UPSTREAM_SECONDS):
+            tools = await upstreams.survey(name, LOCAL_AGENT.subject)
+    except TimeoutError:
+        raise Unavailable(f"no answer within {_UPSTREAM_SECONDS} s") from None
+    return f"{len(tools)} tool{'' if len(tools) == 1 else 's'}"

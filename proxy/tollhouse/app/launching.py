@@ -1,0 +1,38 @@
+"""How a stdio upstream's command is started."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager
+
+from tollhouse.config.models import Config
+from tollhouse.executors import Sandboxes
+from tollhouse.policy import Policy
+from tollhouse.secrets import Secrets
+from tollhouse.upstreams import Process, child_process, inherited_environment
+
+
+class Launcher:
+    def __init__(self, config: Config, sandboxes: Sandboxes, secrets: Secrets, policy: Policy) -> None:
+        self._policy = policy
+        self._config = config
+        self._sandboxes = sandboxes
+        self._secrets = secrets
+
+    @contextlib.asynccontextmanager
+    async def __call__(self, name: str, subject: str) -> AsyncIterator[Process]:
+        upstream = self._config.upstreams[name]
+        assert upstream.command is not None
+        started: AbstractAsyncContextManager[Process]
+        if sandbox := upstream.sandbox:
+            variables, internal = (
+                self._secrets.variables(sandbox.secrets),
+                (await self._policy.offers()).internal,
+            )
+            started = self._sandboxes.confine(
+                name, upstream.command, upstream.env, sandbox, variables, subject, internal
+            )
+        else:
+            folder = self._config.file.parent if self._config.file else None
+            started = child_process(upstream.command, inherited_environment() | upstream.env, folder)
+        async with started as process:
+            yield process

@@ -1,0 +1,74 @@
+"""`run`, `wrap` and `check`."""
+
+from pathlib import Path
+
+import click
+
+from tollhouse.cli.options import config_file
+from tollhouse.printable import printable
+
+
+@click.command()
+@config_file
+@click.option("--stdio", is_flag=True, help="Serve one client on standard input and output, not HTTP.")
+def run(config_file: Path | None, stdio: bool) -> None:
+    """Serve the upstreams of a config.
+
+    Example: tollhouse run -c tollhouse.yaml
+    """
+    from tollhouse.config.loading import DEFAULT_FILE, load_config
+
+    config = load_config(config_file or DEFAULT_FILE)
+
+    from tollhouse.app.serving import serve
+
+    serve(config, on_stdio=stdio)
+
+
+@click.command()
+@click.option(
+    "--policy", type=click.Path(path_type=Path), help="A policy folder or bundle.  [default: stock]"
+)
+@click.option("-H", "--header", "headers", multiple=True, metavar="'NAME: VALUE'", help="Sent to the URL.")
+@click.option("--name", help="The upstream's name in contracts and records.  [default: its host or program]")
+@click.argument("target", nargs=-1, required=True, metavar="URL | -- COMMAND...")
+def wrap(policy: Path | None, headers: tuple[str, ...], name: str | None, target: tuple[str, ...]) -> None:
+    """Stand in front of one server, on standard input and output, without a config.
+
+    \b
+    Examples:
+      tollhouse wrap -- mcp-server-git --repository .
+      tollhouse wrap --header 'Authorization: Bearer ${TOKEN}' https://example.com/mcp
+    """
+    from tollhouse.app.serving import serve
+    from tollhouse.app.wrapping import wrap_config
+
+    serve(wrap_config(list(target), list(headers), policy, name), on_stdio=True)
+
+
+@click.command()
+@config_file
+def check(config_file: Path | None) -> None:
+    """Try the config, policy, secrets, executor and upstreams.
+
+    Exits with 1 if one of them does not answer, and with 2 if a file is wrong.
+
+    Example: tollhouse check -c tollhouse.yaml
+    """
+    import uvloop
+
+    from tollhouse.app import checking
+    from tollhouse.config.loading import DEFAULT_FILE, load_config
+
+    def show(finding: checking.Finding) -> bool:
+        mark = click.style("ok    ", fg="green") if finding.ok else click.style("FAILED", fg="red")
+        click.echo(f"{mark} {finding.part}: {printable(finding.text)}")
+        return finding.ok
+
+    async def show_all() -> bool:
+        return all([show(finding) async for finding in checking.check(config)])
+
+    config = load_config(path := config_file or DEFAULT_FILE)
+    show(checking.Finding("config", True, str(path)))
+    if not uvloop.run(show_all()):
+        raise SystemExit(1)

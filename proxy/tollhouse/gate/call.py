@@ -1,0 +1,113 @@
+"""One call, and what each stage of the gate learns about it."""
+
+import os
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from tollhouse.approvals import ApprovalRequest, Verdict
+from tollhouse.audit import Trail
+from tollhouse.gate.outcome import Outcome, Refusal
+from tollhouse.policy import Decision
+from tollhouse.principal import Principal
+from tollhouse.risk import Inspection
+from tollhouse.upstreams import Exchange, Target, Tool, View
+from tollhouse.wire.messages import Message
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    principal: Principal
+    view: View
+    # Tollhouse's own tools are at /mcp, not at /mcp/<name>.
+    sees_own_tools: bool
+
+
+@dataclass(slots=True)
+class Request:
+    """A client's message, and what its listener knows about it."""
+
+    message: Message
+    exchange: Exchange
+    # None on stdio.
+    headers: Mapping[str, str] | None = None
+    # The listener sets `left` when the client goes, and cancels the request if it is `held` then.
+    left: bool = False
+    held: bool = False
+
+
+class OwnTool(Protocol):
+    """A tool that Tollhouse runs itself."""
+
+    @property
+    def tool(self) -> Tool: ...
+
+    @property
+    def terms(self) -> dict[str, Any]:
+        """What decides its behaviour beside the definition and the decision. An approval is bound to it."""
+
+    async def admit(self, call: "Call") -> None:
+        """Raises Refusal or Unavailable if it cannot run as decided, before anyone is asked to approve."""
+
+    async def run(self, call: "Call") -> Outcome: ...
+
+
+@dataclass(slots=True)
+class Call:
+    caller: Caller
+    request: Request
+    parent: str | None = None
+    id: str = field(default_factory=lambda: os.urandom(16).hex())
+    started: float = field(default_factory=time.monotonic)
+
+    # From classifying. Exactly one of `target` and `own` is set for a call that can run.
+    name: str | None = None
+    target: Target | None = None
+    own: OwnTool | None = None
+    inspection: Inspection | None = None
+    input: dict[str, Any] = field(default_factory=dict)
+    # From deciding.
+    decided: Decision | None = None
+    # What would have stopped it, with `enforcement: observe`.
+    overlooked: Refusal | None = None
+    approval: tuple[ApprovalRequest, Verdict] | None = None
+    # The granted secrets: headers for an upstream, or variables for a sandbox.
+    credentials: Mapping[str, str] = field(default_factory=dict)
+    # Set when the decision is on record.
+    trail: Trail | None = None
+
+    @property
+    def message(self) -> Message:
+        return self.request.message
+
+    @property
+    def subject(self) -> str:
+        return self.caller.principal.subject
+
+    @property
+    def is_tool_call(self) -> bool:
+        return self.request.message.method == "tools/call"
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """As sent, without the schema's defaults."""
+        arguments = self.request.message.params.get("arguments")
+        return arguments if isinstance(arguments, dict) else {}
+
+    @property
+    def tool(self) -> Tool | None:
+        return self.own.tool if self.own else self.target.tool if self.target else None
+
+    @property
+    def decision(self) -> Decision:
+        assert self.decided is not None
+        return self.decided
+
+    @property
+    def tier(self) -> str | None:
+        return self.decided.tier if self.decided else self.inspection.tier if self.inspection else None
+
+    @property
+    def secret_names(self) -> tuple[str, ...]:
+        return () if self.overlooked else self.decision.secrets

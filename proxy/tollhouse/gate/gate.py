@@ -1,0 +1,73 @@
+"""The one way to a tool, a resource or a prompt."""
+
+import asyncio
+
+import structlog
+
+from tollhouse.errors import Unavailable
+from tollhouse.gate.call import Call
+from tollhouse.gate.forwarding import Forwarder
+from tollhouse.gate.holds import Holds
+from tollhouse.gate.judge import Judge
+from tollhouse.gate.outcome import Outcome, Refusal
+from tollhouse.gate.parts import Parts
+from tollhouse.gate.records import Records
+from tollhouse.gate.repeats import Repeats
+from tollhouse.gate.results import Results
+from tollhouse.gate.tasks import Tasks
+from tollhouse.gate.terms import Terms
+from tollhouse.wire.messages import Message, ProtocolError
+
+log = structlog.get_logger()
+
+
+class Gate:
+    def __init__(self, parts: Parts) -> None:
+        self.judge = Judge(parts)
+        self.results = Results(parts.secrets, self.judge.inputs)
+        self.records = Records(parts, self.results)
+        self.tasks = Tasks(self.results, self.records)
+        self._terms = Terms(parts, self.judge)
+        self._holds = Holds(parts.approvals, self.judge)
+        self._repeats = Repeats(parts.store)
+        self._forwarder = Forwarder(self.results)
+
+    async def _pass(self, call: Call) -> Outcome:
+        await self.judge.classify(call)
+        await self.judge.decide(call)
+        if first := await self._repeats.first_outcome(call):
+            return first
+        await self._terms.limit_rate(call)
+        await self._holds.approve(call)
+        await self._terms.grant_secrets(call)
+        await self._terms.stick_labels(call)
+        return await self._repeats.once(call, self._run)
+
+    async def _run(self, call: Call) -> Outcome:
+        await self.records.decision(call)
+        if call.own:
+            return self.results.from_own_tool(call, await call.own.run(call))
+        outcome = await self._forwarder.forward(call)
+        if outcome.status == "input_required":
+            await self._holds.allow_continuation(call, outcome)
+        elif outcome.status == "task":
+            self.tasks.register(call, outcome)
+        return outcome
+
+    async def call(self, call: Call) -> Message:
+        """However it ends, the call is on record, and the client is told what happened."""
+        try:
+            outcome = await self._pass(call)
+        except Refusal as refusal:
+            outcome = refusal.outcome
+        except Unavailable as problem:
+            outcome = Outcome("unavailable", reasons=[str(problem)])
+        except ProtocolError as mistake:
+            outcome = Outcome("validation_failure", mistake.reply(call.message.id), [str(mistake)])
+        except asyncio.CancelledError:
+            await self.records.conclude(call, Outcome("cancelled"))
+            raise
+        except Exception:
+            log.exception("a call failed inside Tollhouse", decision_id=call.id)
+            outcome = Outcome("unavailable", reasons=["Tollhouse had an internal error; its log has more"])
+        return await self.records.conclude(call, outcome)

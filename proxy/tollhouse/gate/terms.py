@@ -1,0 +1,46 @@
+"""The terms of a decision that are met before the call leaves."""
+
+import math
+
+from tollhouse.gate.call import Call
+from tollhouse.gate.judge import Judge
+from tollhouse.gate.outcome import Refusal
+from tollhouse.gate.parts import Parts
+
+
+class Terms:
+    def __init__(self, parts: Parts, judge: Judge) -> None:
+        self._parts = parts
+        self._judge = judge
+
+    async def limit_rate(self, call: Call) -> None:
+        if (limit := call.decision.rate_limit) is None:
+            return
+        contract = call.decision.contract or ""
+        if (
+            wait := await self._parts.store.take_rate(call.subject, contract, limit.calls, limit.seconds)
+        ) is None:
+            return
+        seconds = max(math.ceil(wait), 1)
+        reason = f"The contract `{contract}` allows {limit.calls} calls in {limit.seconds} s."
+        self._judge.refuse(
+            call, Refusal("rate_limited", reason, f"Try again in {seconds} s.", retry_after_seconds=seconds)
+        )
+
+    async def grant_secrets(self, call: Call) -> None:
+        if not (names := call.secret_names):
+            return
+        secrets, target = self._parts.secrets, call.target
+        call.credentials = (
+            secrets.headers(names, target.connection.name) if target else secrets.variables(names)
+        )
+
+    async def stick_labels(self, call: Call) -> None:
+        """Before the call, since progress, log lines and tasks can carry what its result would."""
+        decision = call.decision
+        if decision.labels and (await self._judge.own_tools.offers()).uses_labels:
+            # Nearly every read has this label, and such a read must not depend on the store.
+            required = decision.tier != "low" or decision.labels != ("untrusted_input",)
+            await self._parts.store.add_labels(
+                call.subject, decision.labels, decision.label_seconds, required=required
+            )

@@ -1,0 +1,9 @@
+"""Where clients come in: Streamable HTTP and stdio."""
+
+from tollhouse.inbound.auth import Authenticator
+from tollhouse.inbound.endpoint import McpEndpoint
+from tollhouse.inbound.http_server import HttpServer
+from tollhouse.inbound.sessions import Sessions
+from tollhouse.inbound.stdio import StdioListener
+
+__all__ = ["Authenticator", "HttpServer", "McpEndpoint", "Sessions", "StdioListener"]

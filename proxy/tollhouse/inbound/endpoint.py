@@ -1,0 +1,184 @@
+"""MCP over Streamable HTTP, at /mcp and /mcp/<name>. Plain ASGI, since every call takes this route."""
+
+import time
+from collections.abc import Mapping
+
+from starlette.types import Receive, Scope, Send
+
+from tollhouse.config.models import Config
+from tollhouse.inbound.auth import Authenticator
+from tollhouse.inbound.http_call import HttpCall
+from tollhouse.inbound.origins import Origins
+from tollhouse.inbound.response import Response
+from tollhouse.inbound.session import Session
+from tollhouse.inbound.sessions import Sessions
+from tollhouse.inbound.streams import Streams
+from tollhouse.principal import Principal
+from tollhouse.wire import from_client, protocol
+from tollhouse.wire import headers as mcp_headers
+from tollhouse.wire.framing import TooLarge
+from tollhouse.wire.from_client import Malformed
+from tollhouse.wire.messages import Message, ProtocolError
+
+_REPLAY_BYTES = 32 * 2**20
+
+
+def _refusal(status: int, text: str) -> ProtocolError:
+    return ProtocolError(protocol.INVALID_REQUEST, text, http_status=status)
+
+
+class McpEndpoint:
+    def __init__(self, config: Config, sessions: Sessions, authenticator: Authenticator) -> None:
+        self._limit = config.limits.message_bytes
+        self._origins = Origins(config)
+        self._sessions = sessions
+        self._authenticator = authenticator
+        self._streams = Streams(_REPLAY_BYTES)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = _headers_of(scope)
+        response = Response(receive, send, headers.get("accept", "").lower())
+        try:
+            if objection := self._origins.objection(headers.get("host", ""), headers.get("origin")):
+                raise _refusal(403, f"Forbidden: {objection}")
+            principal = await self._sign_in(scope, headers, response)
+            endpoint = self._endpoint(scope["path"])
+            if scope["method"] == "POST":
+                await self._post(principal, endpoint, headers, await self._body(headers, receive), response)
+            elif scope["method"] in ("GET", "DELETE") and (id := headers.get(mcp_headers.SESSION)):
+                session = self._sessions.find(id, principal, endpoint)
+                if scope["method"] == "GET":
+                    await self._get(id, session, headers.get("last-event-id"), response)
+                else:
+                    self._sessions.end(id)
+                    await response.whole(200)
+            else:
+                response.headers = [(b"allow", b"POST")]
+                raise _refusal(405, "Method not allowed: send MCP messages with POST")
+        except ProtocolError as mistake:
+            await response.whole(mistake.http_status, mistake.reply(None).raw)
+
+    async def _sign_in(self, scope: Scope, headers: Mapping[str, str], response: Response) -> Principal:
+        given = headers.get("authorization")
+        if principal := await self._authenticator.client(given, (scope.get("client") or ("",))[0]):
+            return principal
+        challenge = 'Bearer realm="tollhouse"' + (', error="invalid_token"' if given else "")
+        response.headers = [(b"www-authenticate", challenge.encode())]
+        raise _refusal(401, "The token is not accepted" if given else "Send 'Authorization: Bearer TOKEN'")
+
+    def _endpoint(self, path: str) -> str | None:
+        if path in ("/mcp", "/mcp/"):
+            return None
+        name = path.removeprefix("/mcp/").removesuffix("/")
+        if name not in self._sessions.upstreams:
+            raise _refusal(404, "Not found: MCP is at /mcp, and each upstream alone at /mcp/<name>")
+        return name
+
+    async def _body(self, headers: Mapping[str, str], receive: Receive) -> bytes:
+        if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+            raise _refusal(415, "Content-Type must be application/json")
+        if headers.get("content-encoding", "identity").lower() != "identity":
+            raise _refusal(415, "Content-Encoding is not supported")
+        chunks, size, more = [], 0, True
+        while more and max(size, int(headers.get("content-length", 0))) <= self._limit:
+            event = await receive()
+            if event["type"] == "http.disconnect":
+                raise _refusal(400, "The request's body was cut off")
+            chunks.append(event["body"])
+            size, more = size + len(event["body"]), event.get("more_body", False)
+        if more or size > self._limit:
+            raise _refusal(413, f"Too large: {TooLarge(self._limit)}")
+        return b"".join(chunks)
+
+    async def _post(
+        self,
+        principal: Principal,
+        endpoint: str | None,
+        headers: Mapping[str, str],
+        body: bytes,
+        response: Response,
+    ) -> None:
+        message = None
+        try:
+            message = await from_client.read_large(body)
+            stateless = _check(message, headers)
+            if message.is_request and self._sessions.draining:
+                raise ProtocolError(protocol.INTERNAL_ERROR, "Tollhouse is shutting down", http_status=503)
+            if message.method == "initialize" and message.is_request and not stateless:
+                return await self._initialize(principal, endpoint, message, headers, response)
+            id = None if stateless else headers.get(mcp_headers.SESSION)
+            if id is None:
+                session = self._sessions.implied(principal, endpoint, stateless=stateless, alone=False)
+            else:
+                session = self._sessions.find(id, principal, endpoint)
+        except ProtocolError as mistake:
+            guess = mistake.guess if isinstance(mistake, Malformed) else message
+            assert guess is not None
+            reply = await self._sessions.relay.turn_away(principal, guess, mistake)
+            return await response.whole(reply.http_status, reply.raw)
+        if not message.is_request:
+            await session.take(message)
+            return await response.whole(202)
+        call = HttpCall(session, message, headers, response)
+        if id is not None:
+            call.allow_resuming(lambda: self._streams.open(id, response))
+        return await call.finish(await call.run(principal))
+
+    async def _initialize(
+        self,
+        principal: Principal,
+        endpoint: str | None,
+        hello: Message,
+        headers: Mapping[str, str],
+        response: Response,
+    ) -> None:
+        id, session = self._sessions.open(principal, endpoint, hello)
+        session.stream = self._streams.open(id, None)
+        session.outlet = session.stream.push
+        response.headers = [(mcp_headers.SESSION.encode(), id.encode())]
+        call = HttpCall(session, hello, headers, response)
+        reply = await call.run(principal)
+        if reply is None or reply.payload_key == "error":
+            response.headers = ()
+            self._sessions.end(id)
+        await call.finish(reply)
+
+    async def _get(self, id: str, session: Session, last_event: str | None, response: Response) -> None:
+        if not response.may_stream:
+            raise _refusal(406, "A GET must accept text/event-stream")
+        assert session.stream is not None
+        stream, after = session.stream, None
+        if last_event and (found := self._streams.find(id, last_event)):
+            stream, after = found
+        elif last_event and not last_event.startswith(stream.id):
+            raise _refusal(400, "This Last-Event-ID is unknown, or too old to resume from")
+        session.view.listen()
+        await stream.serve(response, after)
+        session.used_at = time.monotonic()
+
+
+def _headers_of(scope: Scope) -> dict[str, str]:
+    headers: dict[str, str] = {}
+    for raw_name, raw_value in scope["headers"]:
+        name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
+        # Joined as HTTP says, so that a repeated header cannot pass for its first or last value.
+        headers[name] = f"{headers[name]}, {value}" if name in headers else value
+    return headers
+
+
+def _check(message: Message, headers: Mapping[str, str]) -> bool:
+    """Whether it is of the stateless era. Raises ProtocolError."""
+    version = headers.get(mcp_headers.VERSION)
+    stateless = protocol.VERSION_KEY in message.meta or version not in (None, *protocol.SESSION_VERSIONS)
+    if message.method == "initialize" and not (protocol.VERSION_KEY in message.meta and version):
+        return False
+    if not message.is_request:
+        return stateless
+    if stateless:
+        if version and version != protocol.STATELESS_VERSION and protocol.VERSION_KEY not in message.meta:
+            raise from_client.unsupported_version(version)
+        from_client.check_stateless_meta(message)
+    mcp_headers.check_routing_headers(message, headers, required=stateless)
+    if stateless:
+        from_client.check_stateless_version(message)
+    return stateless

@@ -1,0 +1,81 @@
+"""One request that came by POST, from its arrival to the end of its response."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+
+from tollhouse.inbound.response import Response
+from tollhouse.inbound.session import Session
+from tollhouse.inbound.streams import Stream
+from tollhouse.principal import Principal
+from tollhouse.wire import framing
+from tollhouse.wire import headers as mcp_headers
+from tollhouse.wire.messages import Message
+
+# Most calls end sooner, and need no task to watch their connection.
+_WATCH_AFTER_SECONDS = 0.05
+# Clients before this version take an event without data for a broken message.
+_PRIMING_SINCE = "2025-11-25"
+
+
+class HttpCall:
+    def __init__(
+        self, session: Session, message: Message, headers: Mapping[str, str], response: Response
+    ) -> None:
+        self._session = session
+        self._response = response
+        self._request = session.request(message, self._tell, headers)
+        self._task = asyncio.current_task()
+        self._watcher: asyncio.Task[None] | None = None
+        self._open_stream: Callable[[], Stream] | None = None
+        self._stream: Stream | None = None
+
+    def allow_resuming(self, open_stream: Callable[[], Stream]) -> None:
+        """Our response becomes resumable if the upstream's does."""
+        if self._response.may_stream:
+            self._open_stream = open_stream
+            self._request.exchange.on_resumable = self._become_resumable
+
+    async def run(self, principal: Principal) -> Message | None:
+        timer = asyncio.get_running_loop().call_later(_WATCH_AFTER_SECONDS, self._start_watching)
+        try:
+            return await self._session.answer(principal, self._request)
+        finally:
+            timer.cancel()
+            if self._watcher:
+                self._watcher.cancel()
+
+    async def finish(self, reply: Message | None) -> None:
+        response = self._response
+        if self._stream:
+            await self._stream.finish(reply)
+            # Another response may have taken the stream over.
+            await response.end()
+        elif response.ended:
+            return
+        elif reply is None:
+            await (response.end() if response.may_stream else response.whole(202))
+        elif response.prefers_stream(reply.http_status):
+            await response.end(framing.event(reply.line))
+        else:
+            await response.whole(reply.http_status, reply.raw)
+
+    async def _tell(self, message: Message) -> bool:
+        if self._stream:
+            return await self._stream.push(message)
+        return await self._response.offer(framing.event(message.line))
+
+    async def _become_resumable(self) -> None:
+        if self._stream is None and self._open_stream:
+            self._stream = self._open_stream()
+            if (self._request.headers or {}).get(mcp_headers.VERSION, "") >= _PRIMING_SINCE:
+                await self._response.offer(framing.priming_event(f"{self._stream.id}.0"))
+
+    def _start_watching(self) -> None:
+        self._watcher = asyncio.create_task(self._response.watch(self._client_left))
+
+    def _client_left(self) -> None:
+        self._request.left = True
+        # Within a session MCP does not take a lost connection for a cancellation.
+        unopened = self._session.client.hello is None or self._request.message.method == "initialize"
+        if self._task and (unopened or self._request.held):
+            self._task.cancel("its client left")

@@ -1,0 +1,40 @@
+"""Keep web pages out: one that a user visits can reach loopback, also under a name of its own."""
+
+from functools import lru_cache
+
+from yarl import URL
+
+from tollhouse.config.models import Config
+from tollhouse.config.values import Address
+
+
+class Origins:
+    def __init__(self, config: Config) -> None:
+        self._on_loopback = config.listen.is_loopback
+        self._hosts = {host.lower() for host in config.allowed_hosts}
+        self._origins = {origin.lower().rstrip("/") for origin in config.allowed_origins}
+        self.objection = lru_cache(64)(self._objection)
+
+    def _objection(self, host: str, origin: str | None) -> str | None:
+        name = _host_in(f"http://{host}")
+        is_listed = name in self._hosts or host.lower() in self._hosts
+        # Beyond loopback a server has names that we cannot know, unless the operator lists them.
+        if not (is_listed or _is_loopback(name) or not (self._on_loopback or self._hosts)):
+            return "this Host is not allowed; add it to 'allowed_hosts'"
+        if origin is None or origin.lower() in self._origins:
+            return None
+        if self._on_loopback and _is_loopback(_host_in(origin)):
+            return None
+        return "this Origin is not allowed; add it to 'allowed_origins'"
+
+
+def _host_in(url: str) -> str:
+    try:
+        parsed = URL(url)
+    except ValueError:
+        return ""
+    return "" if parsed.user is not None or parsed.raw_path != "/" else parsed.host or ""
+
+
+def _is_loopback(name: str) -> bool:
+    return Address(name, 0).is_loopback

@@ -1,0 +1,143 @@
+"""One client's conversation, on either transport."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+
+from tollhouse.errors import Unavailable
+from tollhouse.gate import Caller, Relay, Request
+from tollhouse.inbound.questions import Questions
+from tollhouse.inbound.streams import Stream
+from tollhouse.principal import Principal
+from tollhouse.upstreams import Client, Exchange, Origin, Upstreams, decline
+from tollhouse.wire import messages, protocol
+from tollhouse.wire.messages import Message
+
+# Takes a message for the client. False if it cannot be delivered.
+Outlet = Callable[[Message], Awaitable[bool]]
+
+_TRACE_HEADERS = ("traceparent", "tracestate")
+
+
+async def no_outlet(message: Message) -> bool:
+    return False
+
+
+class Session:
+    """Without `hello`, it stands for clients that never opened one."""
+
+    def __init__(
+        self,
+        relay: Relay,
+        upstreams: Upstreams,
+        principal: Principal,
+        endpoint: str | None,
+        *,
+        hello: Message | None = None,
+        stateless: bool = False,
+        alone: bool = True,
+    ) -> None:
+        self.principal = principal
+        self.endpoint = endpoint
+        # Takes what belongs to no request.
+        self.outlet: Outlet = no_outlet
+        # On HTTP, the stream behind that outlet.
+        self.stream: Stream | None = None
+        # On stdio it lasts as long as the process.
+        self.permanent = False
+        self.used_at = time.monotonic()
+        self.client = Client(principal.subject, self._hear, hello, stateless, alone)
+        self.view = upstreams.view(endpoint, self.client)
+        self.running: dict[asyncio.Task[object], Request] = {}
+        self._relay = relay
+        self._questions = Questions()
+
+    @property
+    def is_working(self) -> bool:
+        return any(request.message.method != "subscriptions/listen" for request in self.running.values())
+
+    @property
+    def is_attended(self) -> bool:
+        return bool(self.permanent or self.running or (self.stream and self.stream.is_attached))
+
+    def caller(self, principal: Principal) -> Caller:
+        # A later token of the same subject may have other groups.
+        return Caller(principal, self.view, sees_own_tools=self.endpoint is None)
+
+    def request(self, message: Message, outlet: Outlet, headers: Mapping[str, str] | None = None) -> Request:
+        sink = partial(self._relay.pass_on, self.caller(self.principal), partial(self._deliver, outlet))
+        traced = {name: headers[name] for name in _TRACE_HEADERS if name in headers} if headers else {}
+        return Request(message, Exchange(sink, traced), headers)
+
+    async def answer(self, principal: Principal, request: Request) -> Message | None:
+        """Runs in the current task. None when it was cancelled."""
+        task = asyncio.current_task()
+        assert task is not None
+        self.running[task] = request
+        try:
+            return await self._relay.answer(self.caller(principal), request)
+        except asyncio.CancelledError:
+            task.uncancel()
+            return None
+        finally:
+            del self.running[task]
+            self.used_at = time.monotonic()
+
+    async def take(self, message: Message) -> None:
+        """A notification, or the answer to a server's question."""
+        self.used_at = time.monotonic()
+        with contextlib.suppress(Unavailable):
+            if message.method is None:
+                await self._questions.answer(message)
+            elif message.method == "notifications/cancelled":
+                self._cancel(message)
+            elif self.client.alone and message.method.startswith("notifications/"):
+                await self.view.send(message)
+
+    def _cancel(self, cancellation: Message) -> None:
+        id, reason = cancellation.params.get("requestId"), cancellation.params.get("reason")
+        tasks = [task for task, request in self.running.items() if request.message.id == id]
+        # Clients without a session may have chosen the same id.
+        if len(tasks) == 1:
+            tasks[0].cancel(reason if isinstance(reason, str) else "the client cancelled it")
+
+    def abandon_held(self) -> None:
+        """The client has gone."""
+        for task, request in self.running.items():
+            request.left = True
+            if request.held:
+                task.cancel("its client left")
+
+    async def announce_tools(self) -> None:
+        if self.client.hello:
+            await self.outlet(messages.notification(protocol.TOOLS_CHANGED))
+
+    async def _hear(self, message: Message, origin: Origin) -> None:
+        await self._relay.pass_on(
+            self.caller(self.principal), partial(self._deliver, no_outlet), message, origin
+        )
+
+    async def _deliver(self, outlet: Outlet, message: Message, origin: Origin) -> None:
+        outgoing: Message | None = message
+        if message.is_request:
+            if self.client.hello is None:
+                return await decline(message, origin)
+            outgoing = self._questions.put(message, origin)
+        elif message.method == "notifications/cancelled":
+            outgoing = self._questions.withdraw(message, origin)
+        if outgoing and not (await outlet(outgoing) or await self.outlet(outgoing)) and outgoing.is_request:
+            await self.take(
+                messages.error(outgoing.id, protocol.INTERNAL_ERROR, "The client cannot be reached")
+            )
+        return None
+
+    async def close(self) -> None:
+        if self.stream:
+            self.stream.abandon()
+        for task in self.running:
+            task.cancel("its session ended")
+        while self.running:
+            await asyncio.sleep(0.01)
+        await self.view.close()

@@ -1,0 +1,93 @@
+"""Every open session: how many there may be, whose each is, and when it ends."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Hashable
+
+from tollhouse.config.models import LimitsConfig
+from tollhouse.gate import Relay
+from tollhouse.inbound.session import Session
+from tollhouse.principal import Principal
+from tollhouse.upstreams import Chores, Upstreams
+from tollhouse.wire import protocol
+from tollhouse.wire.messages import Message, ProtocolError
+
+# Many clients leave without ending their session. At the limit, one this idle makes room.
+_EVICT_AFTER_SECONDS = 300
+
+
+class Sessions:
+    def __init__(self, relay: Relay, upstreams: Upstreams, limits: LimitsConfig) -> None:
+        self.relay = relay
+        self.upstreams = upstreams
+        self.draining = False
+        self._limits = limits
+        self._open: dict[Hashable, Session] = {}
+        self._chores = Chores()
+        self._sweeper = asyncio.create_task(self._sweep())
+
+    def __len__(self) -> int:
+        return len(self._open)
+
+    def open(self, principal: Principal, endpoint: str | None, hello: Message) -> tuple[str, Session]:
+        """Raises ProtocolError."""
+        self._make_room()
+        id = secrets.token_urlsafe(24)
+        self._open[id] = Session(self.relay, self.upstreams, principal, endpoint, hello=hello)
+        return id, self._open[id]
+
+    def find(self, id: str, principal: Principal, endpoint: str | None) -> Session:
+        """Raises ProtocolError, the same for another's session as for none."""
+        session = self._open.get(id)
+        if session is None or (session.principal.subject, session.endpoint) != (principal.subject, endpoint):
+            text = "Session not found: it has ended. Open a new one with 'initialize'"
+            raise ProtocolError(protocol.INVALID_REQUEST, text, http_status=404)
+        return session
+
+    def implied(self, principal: Principal, endpoint: str | None, *, stateless: bool, alone: bool) -> Session:
+        """For a principal's requests that name no session. Raises ProtocolError."""
+        key = (principal.subject, endpoint, stateless, alone)
+        if key not in self._open:
+            self._make_room()
+            self._open[key] = Session(
+                self.relay, self.upstreams, principal, endpoint, stateless=stateless, alone=alone
+            )
+        return self._open[key]
+
+    def end(self, key: Hashable) -> None:
+        if session := self._open.pop(key, None):
+            self._chores.start(session.close())
+
+    def announce_tools(self) -> None:
+        for session in self._open.values():
+            self._chores.start(session.announce_tools())
+
+    def _make_room(self) -> None:
+        if len(self._open) >= self._limits.sessions:
+            self._end_idle(_EVICT_AFTER_SECONDS)
+        if len(self._open) >= self._limits.sessions:
+            text = f"Tollhouse already has {len(self._open)} sessions (limits.sessions). Try again later"
+            raise ProtocolError(protocol.INTERNAL_ERROR, text, http_status=503)
+
+    def _end_idle(self, seconds: float) -> None:
+        before = time.monotonic() - seconds
+        for key, session in list(self._open.items()):
+            if session.used_at < before and not session.is_attended:
+                self.end(key)
+
+    async def _sweep(self) -> None:
+        while True:
+            await asyncio.sleep(min(self._limits.idle_seconds / 4, 30))
+            self._end_idle(self._limits.idle_seconds)
+
+    async def drain(self) -> None:
+        """Lets the calls in flight end, for `drain_seconds` at most, then ends every session."""
+        self.draining = True
+        self._sweeper.cancel()
+        deadline = time.monotonic() + self._limits.drain_seconds
+        while time.monotonic() < deadline and any(session.is_working for session in self._open.values()):
+            await asyncio.sleep(0.02)
+        for key in list(self._open):
+            self.end(key)
+        await self._chores.close(grace_seconds=5)
