@@ -22,14 +22,17 @@ from tollhouse.config.yaml_file import Section, mistake, nearest
 _NETWORK_WORDS = ("denied", "internal_only", "any")
 _LOCAL = {"python", "node", "shell", "read"}
 _IN_AN_IMAGE = {"python", "node", "shell", "image", "runtime"}
-# For each kind: the keys that it takes beside the common ones, and the one that it needs.
-_KINDS = {
-    "auto": (_LOCAL, None),
-    "bubblewrap": (_LOCAL, None),
-    "landlock": (_LOCAL, None),
-    "container": (_IN_AN_IMAGE | {"engine", "read"}, "image"),
-    "kubernetes": (_IN_AN_IMAGE | {"url", "token", "ca", "namespace", "network_policy_enforced"}, "image"),
-    "remote": ({"url", "token", "ca"}, "url"),
+# For each kind: the keys that it takes beside the common ones, and those that it needs.
+_KINDS: dict[str, tuple[set[str], tuple[str, ...]]] = {
+    "auto": (_LOCAL, ()),
+    "bubblewrap": (_LOCAL, ()),
+    "landlock": (_LOCAL, ()),
+    "container": (_IN_AN_IMAGE | {"engine", "read"}, ("image",)),
+    "kubernetes": (
+        _IN_AN_IMAGE | {"url", "token", "ca", "namespace", "network_policy_enforced"},
+        ("image", "namespace"),
+    ),
+    "remote": ({"url", "token", "ca"}, ("url",)),
 }
 _COMMON = {"kind", "concurrency", "spares", "workspaces"}
 
@@ -114,8 +117,8 @@ class ExecutorConfig(Section):
         for key in sorted(self.model_fields_set - keys - _COMMON):
             kinds = [kind for kind, (others, _) in _KINDS.items() if key in others]
             raise mistake(f"only for {' or '.join(kinds) or 'a plug-in'}, not for 'kind: {self.kind}'", key)
-        if needed and getattr(self, needed) is None:
-            raise mistake(f"'kind: {self.kind}' needs {needed!r}", "kind")
+        for key in (key for key in needed if getattr(self, key) is None):
+            raise mistake(f"'kind: {self.kind}' needs {key!r}", "kind")
         if self.kind == "remote" and self.token is None and not str(self.url).startswith("unix:"):
             raise mistake("an executor that is reached over HTTP needs 'token'", "url")
         if self.kind == "kubernetes" and not (self.url or "https:").startswith("https:"):

@@ -1,4 +1,4 @@
-"""What a back end is, and the parts to make one from. Plug-ins import this module and no other.
+"""What a back end is, and the parts to make one from.
 
 A back end does one thing: it starts the supervisor somewhere isolated and returns the stream to it.
 Limits, workspaces, secrets and the egress proxy then work alike on all of them.
@@ -14,7 +14,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
-from typing import IO, Protocol
+from typing import Protocol
 
 from tollhouse.config.executor import ExecutorConfig
 from tollhouse.config.secrets import SecretSource
@@ -29,12 +29,12 @@ NOBODY = 65534
 _INSIDE = "tollhouse.executors.inside"
 # Each imports only those before it.
 _MODULES = ("frames", "linux", "processes", "streams", "files", "watch", "launch", "supervisor")
-_EXIT_SECONDS = 10
+EXIT_SECONDS = 10
 
 
 @dataclass(frozen=True, slots=True)
 class Spec:
-    """The sandbox that is wanted. The supervisor holds the limits; a back end may add a ceiling above them."""
+    """The sandbox that is wanted. The supervisor holds the limits; a back end may add ceilings."""
 
     memory_bytes: int
     processes: int
@@ -46,6 +46,11 @@ class Spec:
     directory: str | None = None
     # The upstream's command, whose programs must be there too.
     command: tuple[str, ...] = ()
+
+    @property
+    def memory_ceiling(self) -> int:
+        """For a cgroup, which also counts files in memory and the supervisor."""
+        return self.memory_bytes + self.disk_bytes + 128 * 2**20
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +89,8 @@ class Setup:
     network: bool
     # For `shell`, `python` and `javascript`: the programs to look for, in order.
     interpreters: Mapping[str, Sequence[str]]
-    path: str = SYSTEM_PATH
+    # None for the PATH that the supervisor starts with, such as an image's.
+    path: str | None = SYSTEM_PATH
     # The workspace, the temporary folder, and any other place that counts towards `disk_mb`.
     scratch: Sequence[str] = ("/workspace", "/tmp", "/dev/shm")
     # Whether each of those is a file system of its own, which is quick to measure.
@@ -99,6 +105,14 @@ class Setup:
     user: int | None = None
     # Whether the sandbox has a user namespace of its own.
     own_user: bool = False
+
+
+def image_interpreters(config: ExecutorConfig) -> dict[str, list[str]]:
+    return {
+        "shell": [config.shell] if config.shell else ["bash", "sh"],
+        "python": [config.python or "python3"],
+        "javascript": [config.node or "node"],
+    }
 
 
 def boot_arguments() -> list[str]:
@@ -139,15 +153,18 @@ def _modules(compiled: bool) -> list[tuple[str, object]]:
 
 
 class _ProcessChannel:
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, errors: IO[bytes]) -> None:
+    def __init__(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, errors: socket.socket
+    ) -> None:
         self._reader, self._writer, self._errors = reader, writer, errors
 
     async def read(self) -> bytes:
         with contextlib.suppress(ConnectionError):
             if data := await self._reader.read(2**18):
                 return data
-        if complaint := (self._errors.read(2**16) or b"").decode(errors="replace").strip():
-            raise Unavailable(complaint.splitlines()[-1][:500])
+        with contextlib.suppress(BlockingIOError):
+            if complaint := self._errors.recv(2**16).decode(errors="replace").strip():
+                raise Unavailable(complaint.splitlines()[-1][:500])
         return b""
 
     async def write(self, data: bytes) -> None:
@@ -189,7 +206,7 @@ async def supervised(
             reader, writer = await asyncio.open_unix_connection(sock=ours.dup(), limit=2**18)
             cleanup.callback(writer.transport.abort)
             writer.write(message)
-            yield _ProcessChannel(reader, writer, cleanup.enter_context(errors.makefile("rb", buffering=0)))
+            yield _ProcessChannel(reader, writer, errors)
         finally:
             with contextlib.suppress(OSError):
                 ours.shutdown(socket.SHUT_RDWR)
@@ -200,7 +217,7 @@ async def _ended(process: subprocess.Popen[bytes]) -> None:
     # Polled, since a thread for each would queue behind name look-ups in the loop's pool.
     pause, waited = 0.002, 0.0
     while process.poll() is None:
-        if waited > _EXIT_SECONDS:
+        if waited > EXIT_SECONDS:
             process.kill()
         await asyncio.sleep(pause)
         pause, waited = min(2 * pause, 0.05), waited + pause

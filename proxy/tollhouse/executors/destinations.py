@@ -61,7 +61,7 @@ def _has_address(patterns: list[str], address: Address) -> bool:
 
 
 class Destinations:
-    """Each method returns why a destination is refused, or None. `host` is in lower case, with no last dot."""
+    """Each method returns why it is refused, or None. `host` is in lower case, with no last dot."""
 
     def __init__(self, network: Network, internal: tuple[str, ...] | None) -> None:
         self._network = network

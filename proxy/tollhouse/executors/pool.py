@@ -57,7 +57,7 @@ class Pool:
     async def _probe(self, executor: Executor) -> Abilities:
         said = bytearray()
 
-        async def hear(_: int, data: bytes) -> None:
+        def hear(_: int, data: bytes) -> None:
             said.extend(data[: 500 - len(said)])
 
         job, run = Job(Program("shell", ("exit 0",))), Run(hear)

@@ -49,8 +49,10 @@ class Report(msgspec.Struct, frozen=True):
 class Run:
     """Where one job's output and connections go, and how it ended."""
 
-    on_output: Callable[[int, bytes], Coroutine[Any, Any, None]]
+    on_output: Callable[[int, bytes], None]
     on_connection: Callable[[Stream], Coroutine[Any, Any, None]] | None = None
+    # Waited for before more of that stream's output is asked for.
+    drained: Callable[[int], Coroutine[Any, Any, None]] | None = None
     files: dict[str, bytes] = field(default_factory=dict)
     ended: asyncio.Event = field(default_factory=asyncio.Event)
     refusal: str | None = None
@@ -169,9 +171,9 @@ class Sandbox:
                     break
                 payload = bytes(inbox[frames.HEADER.size : end])
                 del inbox[:end]
-                await self._take(kind, number, payload)
+                self._take(kind, number, payload)
 
-    async def _take(self, kind: int, number: int, payload: bytes) -> None:
+    def _take(self, kind: int, number: int, payload: bytes) -> None:
         if kind == frames.READY and self._abilities is None:
             fields = frames.unpack_fields(payload)
             if fields.get("version") != str(frames.VERSION):
@@ -179,8 +181,8 @@ class Sandbox:
             self._abilities = msgspec.convert(fields, Abilities, strict=False)
             self._settled.set()
         elif kind == frames.DATA and number in (frames.STDOUT, frames.STDERR) and self._run:
-            await self._run.on_output(number, payload)
-            self._in_background(self._send(frames.ACK, number, b"%d" % len(payload)))
+            self._run.on_output(number, payload)
+            self._in_background(self._acknowledge(self._run, number, len(payload)))
         elif kind in (frames.DATA, frames.ACK, frames.END):
             if stream := self._streams.get(number):
                 stream.take(kind, payload)
@@ -212,6 +214,11 @@ class Sandbox:
             self._end_run()
         else:
             raise BrokenProtocol
+
+    async def _acknowledge(self, run: Run, number: int, count: int) -> None:
+        if run.drained:
+            await run.drained(number)
+        await self._send(frames.ACK, number, b"%d" % count)
 
     def _forget_connection(self, number: int, task: asyncio.Task[None]) -> None:
         self._connections.discard(task)

@@ -121,7 +121,7 @@ class Sandboxes:
         try:
             async with asyncio.timeout(job.grants.timeout_seconds) as deadline:
 
-                async def collect(stream: int, data: bytes) -> None:
+                def collect(stream: int, data: bytes) -> None:
                     output.add(stream, data)
                     if output.endless and waiting and not deadline.expired():
                         deadline.reschedule(0)
@@ -161,10 +161,13 @@ class Sandboxes:
         limits = Limits(**sandbox.limits.model_dump())
         grants = Grants(sandbox.network, limits=limits, variables={**env, **variables}, internal=internal)
         await self._admit(None, grants)
-        if self._config.image is None and self._config.url is None:
+        if self._config.kind not in ("container", "kubernetes", "remote"):
             command = services.host_command(command, self._folder, env.get("PATH"))
+        elsewhere = self._config.kind in ("kubernetes", "remote")
         job = Job(Program(argv=tuple(command)), grants, service=True)
-        started = await self._pool.start(services.service_spec(job, sandbox, self._folder))
+        started = await self._pool.start(
+            services.service_spec(job, sandbox, self._folder, elsewhere=elsewhere)
+        )
         egress = self._egress(grants, tally=False, upstream=name, subject=subject)
         try:
             async with services.serving(started, job, egress) as process:

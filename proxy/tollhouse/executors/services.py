@@ -16,6 +16,7 @@ from tollhouse.executors.egress import Egress
 from tollhouse.executors.inside import frames
 from tollhouse.executors.jobs import Job
 from tollhouse.executors.sandbox import KILLED, Run, Sandbox
+from tollhouse.executors.streams import BrokenProtocol
 
 _EXIT_SECONDS = 1
 
@@ -39,15 +40,17 @@ def host_command(command: Sequence[str], folder: Path, path: str | None) -> tupl
     return os.path.normpath(Path(found).absolute()), *command[1:]
 
 
-def service_spec(job: Job, config: SandboxConfig, folder: Path) -> Spec:
-    """Raises Unavailable."""
+def service_spec(job: Job, config: SandboxConfig, folder: Path, *, elsewhere: bool) -> Spec:
+    """Raises Unavailable. For a server that runs `elsewhere`, no argument names a file of this machine."""
     for path in (*config.read, *config.write):
         if not path.exists():
             raise Unavailable(f"the sandbox is granted {path}, which does not exist")
     # `--repository .` and `node server.js` say what the server must read, if nothing else does.
     words = [word.partition("=")[2] if word.startswith("-") else word for word in job.program.argv[1:]]
     named = [folder / word for word in words if word and os.path.exists(folder / word)]  # noqa: PTH110
-    if config.model_fields_set & {"read", "write"}:
+    if elsewhere:
+        named = []
+    elif config.model_fields_set & {"read", "write"}:
         named = [path for path in named if path.is_file()]
     return replace(
         job.spec(),
@@ -72,12 +75,17 @@ async def serving(sandbox: Sandbox, job: Job, egress: Egress | None) -> AsyncIte
 
         (requests, stdin), (stdout, answers), (stderr, logs) = await pipe(), await pipe(), await pipe()
 
-        async def pass_on(number: int, data: bytes) -> None:
-            writer = answers if number == frames.STDOUT else logs
+        writers = {frames.STDOUT: answers, frames.STDERR: logs}
+
+        def pass_on(number: int, data: bytes) -> None:
+            if not writers[number].is_closing():
+                if writers[number].transport.get_write_buffer_size() > 8 * frames.WINDOW_BYTES:
+                    raise BrokenProtocol
+                writers[number].write(data)
+
+        async def drained(number: int) -> None:
             with contextlib.suppress(ConnectionError):
-                if not writer.is_closing():
-                    writer.write(data)
-                    await writer.drain()
+                await writers[number].drain()
 
         async def feed() -> None:
             with contextlib.suppress(ConnectionError):
@@ -89,12 +97,12 @@ async def serving(sandbox: Sandbox, job: Job, egress: Egress | None) -> AsyncIte
             await run.ended.wait()
             limit = run.report and run.report.limit
             if why := run.refusal or (limit and f"stopped at the sandbox's limit {limit}"):
-                await pass_on(frames.STDERR, f"\ntollhouse: {why}\n".encode())
+                pass_on(frames.STDERR, f"\ntollhouse: {why}\n".encode())
             answers.close()
             logs.close()
             return run.report.exit_status if run.report else KILLED
 
-        run = Run(pass_on, egress.serve if egress else None)
+        run = Run(pass_on, egress.serve if egress else None, drained)
         await sandbox.start(job, run)
         feeding, ending = asyncio.create_task(feed()), asyncio.create_task(end())
         cleanup.callback(feeding.cancel)

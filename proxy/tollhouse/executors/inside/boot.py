@@ -1,4 +1,4 @@
-"""The command line of a sandbox's first process: it reads the other modules, and its setup, from its input."""
+"""The supervisor's command line: it reads the other modules, and its setup, from its input."""
 
 import marshal
 import sys

@@ -40,8 +40,27 @@
     }
     // Only a module may have import statements. As a file in the workspace, it finds packages there.
     const file = `${process.cwd()}/.call-${calls}.mjs`;
-    fs.writeFileSync(file, code);
+    try {
+      fs.writeFileSync(file, code);
+    } catch {
+      return import(`data:text/javascript,${encodeURIComponent(code)}`).catch(fail);
+    }
     import(file).catch(fail).finally(() => fs.rmSync(file, { force: true }));
+  }
+
+  // Node gives evaluated code no import(), so calls to it go through this script's. The parser tells a
+  // call from the same letters in a string or a comment: only there does a stray "@" break the program.
+  Object.defineProperty(globalThis, "$mport", { value: (name, options) => import(name, options) });
+  function withImport(code) {
+    const parses = (text) => {
+      try {
+        return Boolean((async () => {}).constructor(text));
+      } catch {
+        return false;
+      }
+    };
+    const isCall = (at) => !parses(`${code.slice(0, at)}@${code.slice(at)}`);
+    return code.replace(/(?<![\w$.])import(?=\s*\()/g, (word, at) => (isCall(at) ? "$mport" : word));
   }
 
   function next() {
@@ -49,7 +68,7 @@
     process.exitCode = 0;
     settled = false;
     // REPL mode is V8's own support for top-level await and for declaring a name again.
-    const request = { expression: `${code}\n//# sourceURL=call-${++calls}`, replMode: true };
+    const request = { expression: `${withImport(code)}\n//# sourceURL=call-${++calls}`, replMode: true };
     session.post("Runtime.evaluate", request, (...answer) => evaluated(code, ...answer));
   }
 

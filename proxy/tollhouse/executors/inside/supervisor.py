@@ -277,6 +277,8 @@ def _leave_root(setup: dict[str, Any]) -> None:
 
 
 def main(setup: dict[str, Any]) -> None:
+    if setup["path"] is None:
+        setup["environment"]["PATH"] = os.environ.get("PATH", os.defpath)
     if setup["user"] is not None:
         _leave_root(setup)
     if os.access("/proc/self/oom_score_adj", os.W_OK):
