@@ -17,6 +17,8 @@ GROUPS = {
 }
 if sys.platform == "linux":
     GROUPS["base"]["bubblewrap==0.11.1"] = ["bwrap"]
+    GROUPS["podman"] = {"podman==5.8.2": ["podman"], "runc==1.4.1": ["runc"], "conmon==2.2.1": ["conmon"]}
+    GROUPS["kubernetes"] = {"etcd==3.4.16": ["etcd"], "kubernetes-server==1.34.3": ["kube-apiserver"]}
 
 
 async def install_group(group: str) -> None:

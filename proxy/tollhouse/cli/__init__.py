@@ -7,6 +7,7 @@ import click
 from tollhouse.cli.approvals import approvals
 from tollhouse.cli.audit import audit
 from tollhouse.cli.classify import classify
+from tollhouse.cli.executor import executor
 from tollhouse.cli.labels import labels
 from tollhouse.cli.policy import policy
 from tollhouse.cli.serve import check, run, wrap
@@ -39,3 +40,4 @@ main.add_command(policy)
 main.add_command(classify)
 main.add_command(approvals)
 main.add_command(labels)
+main.add_command(executor)
