@@ -22,8 +22,8 @@ test_unlisted_deny_and_allow[unlisted] if {
 }
 
 test_a_refusal_beats_an_approval if {
-	decision := tollhouse.decision with input as _call("high") with data.tollhouse.rules.deny as {"no"}
-	[decision.effect, decision.reasons, decision.approval] == ["deny", ["no"], []]
+	decision := tollhouse.decision with input as _call("high") with data.unlisted as "deny"
+	[decision.effect, count(decision.reasons), decision.approval] == ["deny", 1, []]
 }
 
 test_a_refused_call_still_names_its_terms if {

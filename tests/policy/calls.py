@@ -1,8 +1,12 @@
 """Policy folders and inputs for tests."""
 
+import tempfile
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import yaml
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
 from tollhouse.config.models import PolicyConfig
 from tollhouse.policy import open_policy
@@ -33,6 +37,53 @@ capabilities:
     approval: always
 """
 
+# Each text of Rego costs a second to compile, so most tests share this one.
+RULES = """
+deny contains "refunds over 500 go through finance" if {
+	input.tool.name == "refund"
+	input.arguments.amount > 500
+}
+
+approval contains "dba" if input.tool.name == "exec_sql"
+
+deny contains "only for ops" if {
+	input.tool.name == "for_ops"
+	not "ops" in input.principal.groups
+}
+
+deny contains "mail stays inside" if {
+	input.tool.name == "send"
+	not inside
+}
+
+inside if endswith(input.arguments.to, "@example.com")
+
+deny contains sprintf("%s %s %v", [input.tool.tier, input.tool.name, input.arguments.q]) if input.tool.name == "q"
+
+deny contains "late" if {
+	input.tool.name == "parse"
+	time.parse_rfc3339_ns(input.arguments.a) > 0
+}
+
+deny contains "before 2026" if {
+	input.tool.name == "clock"
+	time.date(time.now_ns())[0] < 2026
+}
+
+deny contains clash if input.tool.name == "clash"
+
+clash := input.arguments.a
+
+clash := input.arguments.b
+
+deny contains "a pair adds up to less than nothing" if {
+	input.tool.name == "pairs"
+	some one in input.arguments.items
+	some other in input.arguments.items
+	[one, other] == [-1, -1]
+}
+"""
+
 
 def write_folder(folder, contracts=None, rules=None, files=None):
     """`contracts` is YAML or its value; `rules` is the body of package tollhouse.rules."""
@@ -48,8 +99,8 @@ def write_folder(folder, contracts=None, rules=None, files=None):
 
 
 @asynccontextmanager
-async def opened(cache_dir, **config):
-    policy = await open_policy(PolicyConfig(**config), cache_dir)
+async def opened(cache_dir, on_reload=None, **config):
+    policy = await open_policy(PolicyConfig(**config), cache_dir, on_reload)
     try:
         yield policy
     finally:
@@ -60,7 +111,9 @@ def to(host, port=None, scheme=None, argument="url"):
     return {"argument": argument, "host": host, "port": port, "scheme": scheme}
 
 
-def call(name, arguments=None, *, tier="low", signals=(), ambiguous=False, groups=(), **rest):
+def call(
+    name, arguments=None, *, tier="low", signals=(), ambiguous=False, groups=(), labels=(), pin=None, **rest
+):
     return {
         "method": "tools/call",
         "environment": "production",
@@ -74,11 +127,11 @@ def call(name, arguments=None, *, tier="low", signals=(), ambiguous=False, group
             "tier": tier,
             "signals": list(signals),
             "annotations": {},
-            "pin": None,
+            "pin": pin,
             "validated": True,
             "ambiguous": ambiguous,
         },
-        "principal": {"subject": "build-agent", "groups": list(groups), "claims": {}, "labels": []},
+        "principal": {"subject": "build-agent", "groups": list(groups), "claims": {}, "labels": list(labels)},
         "destinations": [],
         **rest,
     }
@@ -87,3 +140,16 @@ def call(name, arguments=None, *, tier="low", signals=(), ambiguous=False, group
 def other_call(method, **subject):
     """resources/read or prompts/get."""
     return {key: value for key, value in call("", method=method, **subject).items() if key != "tool"}
+
+
+def key_pair(folder, kind="EdDSA"):
+    """The paths of a new private key and its public key."""
+    key = {
+        "RS256": lambda: rsa.generate_private_key(65537, 2048),
+        "ES256": lambda: ec.generate_private_key(ec.SECP256R1()),
+        "EdDSA": ed25519.Ed25519PrivateKey.generate,
+    }[kind]()
+    private, public = (Path(tempfile.mkdtemp(dir=folder), "key.pem") for _ in range(2))
+    private.write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
+    public.write_bytes(key.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo))
+    return private, public

@@ -1,9 +1,12 @@
 from contextlib import asynccontextmanager
 
 import pytest
+from click.testing import CliRunner
 
 from tests.policy.calls import opened
 from tests.policy.opa_server import OpaServer, bundle_of
+from tollhouse.cli import main
+from tollhouse.policy.cache import Cache
 
 
 @pytest.fixture(scope="session")
@@ -32,3 +35,10 @@ def on_engine(request, tmp_path, cache_dir):
                     yield policy
 
     return open_folder
+
+
+@pytest.fixture
+def tollhouse(cache_dir, monkeypatch):
+    """Runs `tollhouse policy …` in this process, with the tests' cache."""
+    monkeypatch.setattr("tollhouse.policy.cache.user_cache", lambda: Cache(cache_dir))
+    return lambda *words: CliRunner().invoke(main, ["policy", *map(str, words)], catch_exceptions=False)

@@ -6,23 +6,19 @@ from decimal import Decimal
 import jsonschema_rs
 import pytest
 
-from tests.policy.calls import THREE_CONTRACTS, call, opened, other_call, to, write_folder
+from tests.policy.calls import RULES, THREE_CONTRACTS, call, opened, other_call, to, write_folder
 from tollhouse.errors import Unavailable
-from tollhouse.policy import SandboxedOffer
+from tollhouse.policy import SandboxedOffer, embedded
+from tollhouse.policy.contracts import IMPLIED_RUNTIMES, STOCK_APPROVALS
+from tollhouse.policy.decision import Approval
 from tollhouse.policy.folder import STOCK, read_folder
+from tollhouse.policy.wasm import Budget
 
-REFUNDS = """
-deny contains "refunds over 500 go through finance" if {
-	input.tool.name == "refund"
-	input.arguments.amount > 500
-}
-
-approval contains "dba" if input.tool.name == "exec_sql"
-"""
+PIN = "sha256:" + "ab" * 32
 
 
 async def test_the_three_contracts_and_a_teams_rules(on_engine, folder):
-    async with on_engine(write_folder(folder, THREE_CONTRACTS, REFUNDS)) as policy:
+    async with on_engine(write_folder(folder, THREE_CONTRACTS, RULES)) as policy:
         read = await policy.decide(call("search_docs", tier="high"))
         assert (read.effect, read.tier, read.timeout_seconds, read.secrets) == ("allow", "low", 8.0, ())
         assert read.revision == read_folder(folder).revision == (await policy.offers()).revision
@@ -30,8 +26,9 @@ async def test_the_three_contracts_and_a_teams_rules(on_engine, folder):
         outside = await policy.decide(call("search_docs", destinations=[to("example.com", 443)]))
         assert (outside.effect, outside.timeout_seconds) == ("deny", 8.0)
         assert outside.reasons == (
-            "The argument `url` points to example.com on port 443, but the contract `search_docs` allows only "
-            "internal addresses. Change that argument, or ask the operator to widen the contract's `network`.",
+            "The argument `url` points to example.com on port 443, but the contract `search_docs` allows "
+            "only internal addresses. Change that argument, or ask the operator to widen the contract's "
+            "`network`.",
         )
 
         ticket = await policy.decide(call("create_ticket", {"priority": "low"}))
@@ -113,13 +110,13 @@ async def test_the_stock_policy_alone_goes_by_tier(cache_dir):
         effects = [(await policy.decide(call("x", tier=tier))).effect for tier in ("low", "medium", "high")]
         offers = await policy.offers()
     assert effects == ["allow", "allow", "approve"]
-    assert (offers.secrets, offers.sandboxed) == ((), {})
+    assert (offers.secrets, offers.sandboxed, offers.uses_labels) == ((), {}, False)
 
 
 async def test_numbers_are_compared_exactly(on_engine, folder):
     over = ["500.0000000000000000001", str(2**63), str(2**64 + 1), "1e30", "1E+400", "9" * 900]
     under = ["500.0", "5E+2", "499.99999999999999999999", str(-(2**63) - 1), str(-(2**64) + 600), "1e-400"]
-    async with on_engine(write_folder(folder, rules=REFUNDS)) as policy:
+    async with on_engine(write_folder(folder, rules=RULES)) as policy:
         effects = {
             amount: (await policy.decide(call("refund", {"amount": Decimal(amount)}))).effect
             for amount in over + under
@@ -128,13 +125,13 @@ async def test_numbers_are_compared_exactly(on_engine, folder):
 
 
 async def test_rules_see_the_tier_that_counts(on_engine, folder):
-    rules = 'deny contains concat(" ", [input.tool.tier, input.tool.name, input.arguments.q]) if true'
     raised = [{"tier": "high", "source": "arguments", "reason": "DROP TABLE"}]
-    async with on_engine(write_folder(folder, {"capabilities": {"q": {"mode": "read"}}}, rules)) as policy:
+    async with on_engine(write_folder(folder, {"capabilities": {"q": {"mode": "read"}}}, RULES)) as policy:
         assert (await policy.decide(call("q", {"q": "a"}, tier="high"))).reasons == ("low q a",)
         assert (await policy.decide(call("q", {"q": "b"}, signals=raised))).reasons == ("high q b",)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("rules", "effect"),
     [
@@ -152,20 +149,79 @@ async def test_a_rule_of_another_shape_is_not_ignored(on_engine, folder, rules, 
         assert [(await policy.decide(call(name))).effect for name in "xy"] == [effect, "allow"]
 
 
-@pytest.mark.parametrize(
-    ("rules", "cause"),
-    [
-        ('deny contains "late" if time.parse_rfc3339_ns(input.arguments.a) > 0', "time.parse_rfc3339_ns"),
-        ("deny := input.arguments.a\n\ndeny := input.arguments.b", r"rules.rego:\d"),
-    ],
-)
-async def test_an_error_in_a_rule_is_unavailable_and_quotes_no_argument(on_engine, folder, rules, cause):
-    async with on_engine(write_folder(folder, rules=rules)) as policy:
+@pytest.mark.parametrize(("tool", "cause"), [("parse", "time.parse_rfc3339_ns"), ("clash", r"rules.rego:\d")])
+async def test_an_error_in_a_rule_is_unavailable_and_quotes_no_argument(on_engine, folder, tool, cause):
+    async with on_engine(write_folder(folder, rules=RULES)) as policy:
         for _ in range(2):
             with pytest.raises(Unavailable, match=cause) as raised:
-                await policy.decide(call("x", {"a": "private words", "b": "more"}))
+                await policy.decide(call(tool, {"a": "private words", "b": "more"}))
             assert "private" not in str(raised.value)
             assert (await policy.decide(call("x"))).effect == "allow"
+
+
+async def test_a_changed_pin_is_refused_and_withheld(on_engine, folder):
+    pins = f"version: 1\npins:\n  helpdesk/find: {{hash: '{PIN.upper()}', definition: {{name: find}}}}\n"
+    same, changed = call("find", pin=PIN), call("find", pin="sha256:" + "0" * 64)
+    async with on_engine(write_folder(folder, files={"pins.yaml": pins})) as policy:
+        assert (await policy.decide(same)).effect == "allow"
+        assert "tollhouse pins diff" in (await policy.decide(changed)).reasons[0]
+        assert await policy.always_refused([same, changed, call("other")]) == [False, True, False]
+    assert read_folder(folder).data == {"pins": {"helpdesk/find": {"hash": PIN}}}
+
+
+async def test_labels_and_named_rules_reach_the_decision(on_engine, folder):
+    contracts = """
+label_seconds: 120
+approval_rules:
+  two_of_finance: {group: finance, count: 2, expire_seconds: 60, when: {argument: amount, above: 10}}
+capabilities:
+  customers: {mode: read, labels: private_data}
+  pay: {mode: write, network: internal_only, approval: two_of_finance}
+"""
+    both = ["private_data", "untrusted_input"]
+    async with on_engine(write_folder(folder, contracts)) as policy:
+        read = await policy.decide(call("customers", labels=both))
+        assert (read.effect, list(read.labels), read.label_seconds) == ("allow", both, 120)
+        assert (await policy.decide(call("post", tier="medium", labels=both))).effect == "approve"
+        assert (await policy.decide(call("post", tier="medium", labels=both[1:]))).effect == "allow"
+        assert (await policy.decide(call("pay", {"amount": 10}, labels=both))).effect == "allow"
+        pay = await policy.decide(call("pay", {"amount": 11}))
+        assert (pay.approval, pay.approval_expire_seconds) == ((Approval("finance", 2),), 60)
+        assert (await policy.offers()).uses_labels
+
+
+async def test_only_a_rule_that_reads_nothing_of_the_call_withholds_a_tool(on_engine, folder):
+    tools = [call("for_ops"), call("for_ops", groups=["ops"]), call("send"), call("refund")]
+    async with on_engine(write_folder(folder, rules=RULES)) as policy:
+        assert (await policy.decide(call("send"))).effect == "deny"
+        assert await policy.always_refused(tools * 70) == [True, False, False, False] * 70
+
+
+async def test_a_large_call_is_decided_and_a_runaway_rule_is_stopped(cache_dir, folder, monkeypatch):
+    monkeypatch.setattr(embedded, "ON_A_THREAD", Budget(fuel=2_000_000_000, seconds=60))
+    async with opened(cache_dir, path=write_folder(folder, rules=RULES)) as policy:
+        large = await policy.decide(call("refund", {"note": "x" * 5_000_000, "amount": 501}))
+        assert large.effect == "deny"
+        assert (await policy.decide(call("pairs", {"items": list(range(500))}))).effect == "allow"
+        with pytest.raises(Unavailable, match="too long"):
+            await policy.decide(call("pairs", {"items": list(range(20_000))}))
+        assert (await policy.decide(call("x"))).effect == "allow"
+
+
+def test_the_inputs_of_these_tests_fit_the_schema():
+    schema = json.loads((STOCK / "schemas/input/v1.json").read_text())
+    jsonschema_rs.validate(schema, call("a", pin=PIN, destinations=[to("example.com", 443, "https")]))
+    jsonschema_rs.validate(schema, other_call("resources/read", resource={"uri": "file:///a"}))
+    assert not jsonschema_rs.is_valid(schema, call("a", tier="tiny"))
+
+
+async def test_the_loader_knows_the_stock_rules_and_runtimes(cache_dir, folder):
+    contracts = {name: {"approval": name} for name in STOCK_APPROVALS}
+    contracts |= {name: {"transport": "sandboxed_exec"} for name in IMPLIED_RUNTIMES}
+    async with opened(cache_dir, path=write_folder(folder, {"capabilities": contracts})) as policy:
+        assert "deny" not in [(await policy.decide(call(name))).effect for name in STOCK_APPROVALS]
+        offers = (await policy.offers()).sandboxed
+    assert {name: offer.runtime for name, offer in offers.items()} == IMPLIED_RUNTIMES
 
 
 async def test_offers(on_engine, folder):

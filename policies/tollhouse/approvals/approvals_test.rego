@@ -51,8 +51,8 @@ test_rules_add_up_to_the_most_approvers_and_the_shortest_expiry if {
 }
 
 test_a_rule_for_some_environments if {
-	held := [{"group": "ops", "count": 1}]
 	_required("live", _call({})) == []
+	held := [{"group": "ops", "count": 1}]
 	_required("live", object.union(_call({}), {"environment": "production"})) == held
 	_required("live", object.remove(_call({}), ["environment"])) == held
 }

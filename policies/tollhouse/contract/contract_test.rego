@@ -45,8 +45,7 @@ test_environments_and_groups if {
 
 test_a_bare_name_that_several_offer_must_be_qualified if {
 	ambiguous := {"tool": {"ambiguous": true}}
-	some reason in _refusals({"log": {}}, ambiguous)
-	contains(reason, "`git/log`")
+	contains(concat("", _refusals({"log": {}}, ambiguous)), "`git/log`")
 	count(_refusals({"git/log": {}}, ambiguous)) == 0
 	count(_refusals({}, ambiguous)) == 0
 }

@@ -2,12 +2,21 @@
 
 import ipaddress
 import re
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    JsonValue,
+    PlainSerializer,
+    field_validator,
+    model_validator,
+)
 from yarl import URL
 
-from tollhouse.config.values import Count, Seconds, Text, matching
+from tollhouse.config import values
+from tollhouse.config.values import Count, Text, matching
 from tollhouse.config.yaml_file import Section, mistake, nearest
 
 # A test holds these two to the Rego.
@@ -24,8 +33,6 @@ _PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w-]*)\}")
 _RATE_UNITS = ("second", "minute", "hour", "day")
 _NETWORK_WORDS = ("denied", "internal_only", "any")
 _MASKS = ("email", "card", "token")
-
-T = TypeVar("T")
 
 
 def _host(text: str) -> str:
@@ -90,6 +97,7 @@ def _as_list(value: Any) -> Any:
 Name = Annotated[str, matching(r"\S(.*\S)?", "a name, without spaces around it")]
 Mask = Annotated[Literal["email", "card", "token"], BeforeValidator(_mask)]
 Host = Annotated[str, AfterValidator(_host_and_port)]
+Seconds = Annotated[values.Seconds, PlainSerializer(lambda given: int(given) if given % 1 == 0 else given)]
 Limit = Annotated[Count, Field(lt=2**31)]
 Names = Annotated[list[Name], BeforeValidator(_as_list, json_schema_input_type=list[str] | str)]
 

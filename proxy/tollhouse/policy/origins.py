@@ -81,7 +81,7 @@ class PathOrigin:
 
 
 class UrlOrigin:
-    """A bundle on a web server. The last good one is kept, for a start while that server is down."""
+    """A bundle on a web server. The last good one is kept, for a start while that is down or wrong."""
 
     def __init__(self, config: PolicyConfig, cache_dir: Path) -> None:
         import httpx
@@ -97,11 +97,13 @@ class UrlOrigin:
     def first(self) -> Bundle:
         try:
             self._fetch()
-        except Unavailable:
+            return self._read()
+        except (Unavailable, UsageError):
+            # So that the next look reports what is wrong, and this content is never kept.
+            self._content, self._etag, self._seen = b"", "", None
             with suppress(UsageError):
                 return read_bundle(self._kept, self._public_key)
             raise
-        return self._read()
 
     def changed(self) -> Bundle | None:
         try:

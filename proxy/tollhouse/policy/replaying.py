@@ -13,8 +13,8 @@ from tollhouse.policy.engine import DECISION, decision_from
 from tollhouse.policy.wasm import Instance, NeedsUnknown, compile_module
 from tollhouse.wire import exact_json
 
-# A trap at an unknown value leaves only a few frames behind on the module's 64 KiB stack: the heap is
-# reset for each evaluation. A new instance for each would cost ten times as much as deciding.
+# A trap at an unknown value leaves only a few frames behind on the module's 64 KiB stack, whose overflow
+# would be one more trap: the heap is reset for each evaluation. A new instance costs many decisions.
 _TRAPS_PER_INSTANCE = 16
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -84,10 +85,7 @@ class ServerEngine(Engine):
         if self._session.closed:
             raise Unavailable("the policy is closed")
         try:
-            answer = await self._client.query_rule(
-                orjson.Fragment(input), entrypoint, query_params={"strict-builtin-errors": "true"}
-            )
-            result = dumps(answer["result"])
+            result = dumps((await self._ask(entrypoint, input))["result"])
         except TimeoutError:
             raise self._unavailable(f"did not answer within {TIMEOUT_SECONDS:g} s") from None
         except KeyError:
@@ -103,6 +101,15 @@ class ServerEngine(Engine):
 
     async def close(self) -> None:
         await self._client.close_connection()
+
+    async def _ask(self, entrypoint: str, input: bytes) -> Any:
+        strict = {"strict-builtin-errors": "true"}
+        ask = partial(self._client.query_rule, orjson.Fragment(input), entrypoint, query_params=strict)
+        try:
+            return await ask()
+        except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError):
+            # The server may just have closed a kept connection, and a question changes nothing.
+            return await ask()
 
     async def _raise_for_status(self, response: aiohttp.ClientResponse) -> None:
         if response.status == 200:

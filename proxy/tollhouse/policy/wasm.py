@@ -21,6 +21,8 @@ MAX_MEMORY = 2**30
 INPUT_BUFFER = 64 * 1024
 
 _BEFORE_RESULT, _AFTER_RESULT = b'[{"result":', b"}]"
+# The minimum that OPA declares leaves out its last data segment, which may cross into another page.
+_SPARE_PAGES = 16
 # Past MAX_MEMORY, so that reading a value at this address traps.
 _NOWHERE = 0xF000_0000
 
@@ -78,7 +80,8 @@ class Instance:
         imports: list[Any] = []
         for wanted in module.imports:
             if isinstance(wanted.type, wasmtime.MemoryType):
-                self._memory = wasmtime.Memory(store, wanted.type)
+                pages = wasmtime.Limits(wanted.type.limits.min + _SPARE_PAGES, None)
+                self._memory = wasmtime.Memory(store, wasmtime.MemoryType(pages))
                 imports.append(self._memory)
             elif isinstance(wanted.type, wasmtime.FuncType):
                 host = self._abort if wanted.name == "opa_abort" else self._builtin

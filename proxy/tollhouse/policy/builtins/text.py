@@ -4,7 +4,6 @@ import hashlib
 import re
 from collections.abc import Iterator
 from functools import partial
-from itertools import islice
 from typing import Any
 from urllib.parse import quote_plus, unquote_plus
 
@@ -30,8 +29,8 @@ def _matches(pattern: Any, text: bytes) -> Iterator[Any]:
 
 
 def _find_n(pattern: Any, text: Any, most: Any) -> list[str]:
-    matches = _matches(pattern, string(text).encode())
-    return [match[0].decode() for match in islice(matches, integer(most) if integer(most) >= 0 else None)]
+    found = [match[0].decode() for match in _matches(pattern, string(text).encode())]
+    return found[: integer(most)] if integer(most) >= 0 else found
 
 
 def _split(pattern: Any, text: Any) -> list[str]:

@@ -1,0 +1,42 @@
+"""Real audit logs for replays."""
+
+import asyncio
+import json
+
+from tollhouse.audit import AuditLog
+from tollhouse.config.models import Config
+
+ALLOWED = {"effect": "allow", "reasons": [], "approval": [], "revision": "older"}
+
+
+class NoSecrets:
+    scrub_text = scrub_json = staticmethod(lambda text: text)
+
+
+def write_log(folder, calls):
+    """Each call is an input, its decision or None, and the argument paths to redact or "none" for all."""
+
+    async def write():
+        config = Config(state_dir=folder.parent / "state", audit={"dir": folder, "sync": "never"})
+        log = AuditLog.open(config, NoSecrets())
+        for number, (input, decision, redact) in enumerate(calls):
+            logging = {"payload": "none"} if redact == "none" else {"redact": redact}
+            trail = log.trail(
+                decision_id=f"d{number}", tool=input["tool"]["name"], policy_input=input, **logging
+            )
+            await trail.decision(
+                effect=decision["effect"] if decision else "deny",
+                tier="low",
+                reasons=[],
+                request_id=number,
+                trace_id=None,
+                revision=decision and decision["revision"],
+                enforcement="observe",
+                decision=decision and json.dumps(decision).encode(),
+                grants={},
+            )
+            trail.outcome({"status": "success"}, b'{"content":[]}')
+        await log.close()
+
+    asyncio.run(write())
+    return folder

@@ -1,0 +1,80 @@
+"""Mistakes in a policy folder, and files as people save them."""
+
+import re
+
+import pytest
+
+from tests.policy.calls import RULES, THREE_CONTRACTS, write_folder
+from tollhouse.errors import UsageError
+from tollhouse.policy.build import load_bundle
+from tollhouse.policy.cache import Cache
+from tollhouse.policy.folder import read_folder
+
+
+@pytest.mark.parametrize(
+    ("contract", "message"),
+    [
+        ("netwrok: any", "capabilities.t.netwrok: unknown key; did you mean 'network'?"),
+        ("network: internal", "did you mean 'internal_only'?"),
+        ("network:", "no value is given"),
+        ("network: [https://example.com]", "capabilities.t.network.0: expected a host"),
+        ("network: [any]", "stands alone"),
+        ("mode: reed", "did you mean 'read'?"),
+        ("approval: manager_for_hi_priority", "did you mean 'manager_for_high_priority'?"),
+        ("approval: [none, always]", "'none' stands alone"),
+        ("approval: []", "capabilities.t.approval:"),
+        ("rate_limit: 10/minit", "did you mean 'minute'?"),
+        ("timeout_seconds: 0", "greater than 0"),
+        ("mask: [emails]", "did you mean 'email'?"),
+        ("runtime: python", "only for 'transport: sandboxed_exec'"),
+    ],
+)
+def test_a_wrong_contract(folder, contract, message):
+    with pytest.raises(UsageError, match=rf"capabilities.yaml:3: .*{re.escape(message)}"):
+        read_folder(write_folder(folder, f"capabilities:\n  t:\n    {contract}\n"))
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"capabilities.yaml": "capabilities:\n  t: {}\n  t: {}"}, ":3: duplicate key 't'"),
+        ({"capabilities.yaml": "approval_rules:\n  r: {group: a, when: {above: 1}}"}, "give 'argument'"),
+        ({"capabilities.yml": THREE_CONTRACTS}, "capabilities.yml: this file would be left out"),
+        ({"capabilities.yaml": "", "a/more.yaml": THREE_CONTRACTS}, "more.yaml: this file would be left out"),
+        ({"capabilities.yaml": "", "pins.yml": ""}, "pins.yml: this file would be left out"),
+        ({"capabilities.yaml": "", "rules.rego.txt": ""}, "would be left out"),
+        ({"capabilities.yaml": "", "pins/data.yaml": "a: 1"}, "data.pins belongs to the stock policy"),
+        ({"pins.yaml": "pins:\n  a/b: {hash: abc}"}, "pins.yaml:2: pins.a/b.hash: expected sha256:"),
+        (
+            {"pins.yaml": f"pins:\n  b: {{hash: 'sha256:{'0' * 64}'}}"},
+            "pins.yaml:2: pins.b: expected upstream/",
+        ),
+        ({"notes.md": ""}, "no capabilities.yaml or .rego file"),
+        ({"a.rego": "package tollhouse.rules\n\ndeny contains"}, "a.rego:3: "),
+        ({"a.rego": "package tollhouse.rule\n"}, "a.rego:1: package tollhouse.rule is reserved"),
+        ({"a.rego": 'package main\n\ndeny contains "no"'}, "a.rego:3: nothing reads `deny` in package main"),
+        ({"a.rego": 'package tollhouse.rules\n\ndney contains "no"'}, "did you mean `deny`?"),
+        ({"a.rego": "package tollhouse.rules\n\nallow := true"}, "a.rego:3: nothing reads `allow`"),
+        ({"a.rego": "package tollhouse.rules\n\ndeny if data.lists.a"}, "nothing defines data.lists.a"),
+        (
+            {"a.rego": 'package tollhouse.rules\n\ndeny contains "no" if input.tool.nmae == "a"'},
+            "a.rego:3: undefined ref: input.tool.nmae; did you mean 'name'?",
+        ),
+    ],
+)
+def test_a_wrong_folder(folder, cache_dir, files, message):
+    with pytest.raises(UsageError, match=re.escape(message)):
+        load_bundle(write_folder(folder, files=files), Cache(cache_dir))
+
+
+def test_files_as_windows_saves_them_are_the_same_revision(folder, tmp_path):
+    saved = {
+        "Capabilities.YAML": THREE_CONTRACTS.replace("mode: read", "Mode: READ"),
+        "rules.REGO": f"package tollhouse.rules\n\n{RULES}\n",
+        "rules_test.rego": "package tollhouse.rules_test\n",
+    }
+    write_folder(tmp_path / "saved", files={k: "\ufeff" + v.replace("\n", "\r\n") for k, v in saved.items()})
+    assert (
+        read_folder(tmp_path / "saved").revision
+        == read_folder(write_folder(folder, THREE_CONTRACTS, RULES)).revision
+    )

@@ -1,0 +1,125 @@
+"""`policy replay`, over logs that the real audit log wrote."""
+
+import json
+import random
+from contextlib import closing
+
+import pytest
+
+from tests.policy.calls import RULES, THREE_CONTRACTS, call, write_folder
+from tests.policy.recorded import ALLOWED, write_log
+from tests.policy.test_engines_agree import VALUES, random_call, random_contracts
+from tollhouse.app import replay
+from tollhouse.policy.build import load_bundle
+from tollhouse.policy.cache import Cache
+from tollhouse.policy.folder import read_folder
+from tollhouse.policy.replaying import Replayer
+
+
+@pytest.fixture
+def replayed(tollhouse, folder, tmp_path):
+    write_folder(folder, THREE_CONTRACTS, RULES)
+
+    def run(calls, *flags):
+        result = tollhouse("replay", folder, "--audit", write_log(tmp_path / "audit", calls), *flags)
+        assert result.exit_code == 0, result.output
+        return json.loads(result.stdout) if "--json" in flags else result.stdout
+
+    return run
+
+
+def brief(groups):
+    return [(each["tool"], each["before"], each["after"], each["decision_ids"]) for each in groups]
+
+
+def test_changes_are_grouped_by_tool_and_reason(replayed):
+    denied = ALLOWED | {"effect": "deny", "reasons": ["not today"]}
+    held = ALLOWED | {"effect": "approve", "approval": [{"group": "ops", "count": 1}]}
+    report = replayed(
+        [
+            (call("refund", {"amount": 900}), ALLOWED, ()),
+            (call("refund", {"amount": 9}), ALLOWED, ()),
+            (call("refund", {"amount": 901}), ALLOWED, ()),
+            (call("find"), denied, ()),
+            (call("exec_sql"), held, ()),
+            (call("parse", {"a": "x"}), ALLOWED, ()),
+            (call("clock", time="2025-12-31T00:00:00Z"), ALLOWED, ()),
+            (call("create_ticket"), ALLOWED | {"secrets": []}, ()),
+            (call("invalid"), None, ()),
+        ],
+        "--json",
+    )
+    assert (report["total"], report["skipped"], report["unsure"]) == (8, 1, [])
+    assert brief(report["changed"]) == [
+        ("helpdesk/refund", "allow", "deny", ["d0", "d2"]),
+        ("helpdesk/clock", "allow", "deny", ["d6"]),
+        ("helpdesk/exec_sql", "approve", "approve", ["d4"]),
+        ("helpdesk/find", "deny", "allow", ["d3"]),
+        ("helpdesk/parse", "allow", "unavailable", ["d5"]),
+    ]
+    assert [each["reason"] for each in report["other_terms"]] == ["secrets: none → service_account_helpdesk"]
+
+
+def test_unsure_only_where_the_policy_reads_what_is_hidden(replayed, folder):
+    mail = {"to": "ana@example.com"}
+    report = replayed(
+        [
+            (call("send", mail), ALLOWED, ()),
+            (call("refund", {"amount": 900}), ALLOWED, ["amount"]),
+            (call("create_ticket", {"priority": "urgent"}), ALLOWED, "none"),
+            (call("q", {"q": {"deep": [mail]}}), ALLOWED, ()),
+            # The rules for these tools read nothing that is hidden.
+            (call("find", mail), ALLOWED, ()),
+            (call("find", mail), ALLOWED, "none"),
+            (call("create_ticket", {"priority": "low", **mail}), ALLOWED, ()),
+            (call("refund", {"amount": 900, "password": "hunter2hunter2", **mail}), ALLOWED, ()),
+            (call("send", mail), ALLOWED | {"revision": read_folder(folder).revision}, ()),
+        ],
+        "--json",
+    )
+    assert sorted(each["decision_ids"] for each in report["unsure"]) == [["d0"], ["d1"], ["d2"], ["d3"]]
+    assert brief(report["changed"]) == [("helpdesk/refund", "allow", "deny", ["d7"])]
+
+
+def test_a_verdict_never_depends_on_an_unknown_value(folder, cache_dir):
+    chance, cache = random.Random(5), Cache(cache_dir)
+    sure = []
+    with closing(
+        Replayer(load_bundle(write_folder(folder, random_contracts(chance), RULES), cache), cache)
+    ) as policy:
+        for input in (random_call(chance) for _ in range(600)):
+            keys = [key for key in input["arguments"] if chance.random() < 0.6]
+            blurred = input | {"arguments": input["arguments"] | {key: chance.choice(VALUES) for key in keys}}
+            decision = policy.decide(blurred, [f"/arguments/{key}" for key in keys])
+            assert decision is None or json.loads(decision.raw) == json.loads(policy.decide(input, []).raw)
+            sure += [decision is not None] if keys else []
+    assert 20 < sure.count(False) < sure.count(True)
+
+
+def test_others_text_stays_text(replayed):
+    calls = [(call("q", {"q": "a|b `c` <img> @team\n\x1b[2J"}), ALLOWED, ())]
+    row = replayed(calls, "--markdown").splitlines()[-1]
+    assert (
+        row
+        == r"| 1 | ` helpdesk/q ` | ` allow → deny ` | `` low q a\|b `c` <img> @team \x1b[2J `` | ` d0 ` |"
+    )
+    assert r"@team\n\x1b[2J" in replayed([])
+
+
+def test_groups_are_bounded(replayed, monkeypatch):
+    monkeypatch.setattr(replay, "MAX_GROUPS", 3)
+    changed = replayed([(call("q", {"q": number}), ALLOWED, ()) for number in range(20)], "--json")["changed"]
+    assert [each["count"] for each in changed] == [17, 1, 1, 1]
+    assert (changed[0]["reason"], len(changed[0]["decision_ids"])) == ("(other reasons)", 3)
+
+
+def test_a_damaged_line_is_reported_with_the_rest(tollhouse, folder, tmp_path):
+    log = write_log(tmp_path / "audit", [(call("x"), ALLOWED, ())])
+    with next(log.glob("*.jsonl")).open("a") as file:
+        file.write("damage\n")
+    result = tollhouse("replay", write_folder(folder, "unlisted: deny"), "--audit", log)
+    assert (result.exit_code, "allow → deny" in result.stdout, "audit verify" in result.stderr) == (
+        1,
+        True,
+        True,
+    )
