@@ -7,17 +7,22 @@ READ = vocabulary(
     explain analyze analyse compare diff check validate verify preview estimate calculate compute summarize
     summarise discover explore examine detect identify locate peek ping whoami ls cat grep glob stat exists
     enumerate return display recommend suggest recall aggregate lint diagnose tail obtain provide determine
-    tell answer geocode autocomplete predict introspect echo wait poll parse decode measure think"""
+    tell answer geocode autocomplete predict introspect echo wait poll parse decode measure think
+    troubleshoot investigate assess infer decompile disassemble visualize visualise"""
 )
 # A description that begins with one of these reads. A name need not: return_order, provide_feedback.
 READ_IN_PROSE = vocabulary("return provide tell answer verify identify suggest")
 # These read when the description agrees: many a download or an export writes a file.
 PERHAPS_READ = vocabulary(
     """download export extract convert generate resolve render translate scan load watch test format filter
-    select monitor trace audit review ask encode research scrape capture map debug"""
+    select monitor trace audit review ask encode research scrape capture map debug transform"""
 )
 # These hand something back, unless the tool has somewhere to put it.
-FETCH = vocabulary("download extract scrape")
+FETCH = vocabulary("download extract scrape scan filter research")
+# These give their input back in another form.
+CONVERT = vocabulary("convert translate encode transform")
+# These read wherever in a sentence they stand: "The place to start finding papers".
+SEEK = vocabulary("find search list retrieve identify inspect")
 WRITE = vocabulary(
     """create add update edit write set put post patch insert upsert append prepend modify change replace
     rename move copy duplicate clone fork merge commit push pull checkout rebase revert reset restore save
@@ -33,7 +38,8 @@ WRITE = vocabulary(
     regenerate reindex rebuild refresh reload flush prune evict expire kill cleanup dispatch emit enqueue
     transition complete confirm mint swap withdraw deposit grant revoke stash unstage ingest reorder
     upgrade pop reserve redeem enroll allocate associate disassociate rewrite relocate
-    resend unshare undo redo invalidate"""
+    resend unshare undo redo invalidate initiate adjust recreate unmerge compress migrate repair
+    suspend rollover redact anonymize backfill"""
 )
 # Verbs that are as often nouns. Past the first word of a name, they say nothing.
 ALSO_NOUNS = vocabulary(
@@ -41,7 +47,8 @@ ALSO_NOUNS = vocabulary(
     forward share invite link start stop archive mark lock pin star follow sync trigger schedule book pay
     refund charge transfer click login switch join leave block vote scale transition complete swap deposit
     grant stash dispatch refresh edit trash restore reset register ban buy sell close retry write ingest
-    run call deploy rollout install exec eval launch rollback shutdown drop kill complete mute fill"""
+    run call deploy rollout install exec eval launch rollback shutdown drop kill complete mute fill
+    duplicate hover"""
 )
 DELETE = vocabulary("delete remove erase rm del clear reset flush prune kill")
 RUIN = vocabulary("drop destroy purge truncate wipe terminate nuke teardown decommission shutdown reboot")
@@ -49,8 +56,9 @@ DEPLOY = vocabulary("deploy redeploy undeploy rollout rollback provision deprovi
 RUN = vocabulary("run execute exec eval evaluate invoke call spawn launch interpret")
 ALL = READ | PERHAPS_READ | WRITE | DELETE | RUIN | DEPLOY | RUN
 CHANGING = ALL - READ - PERHAPS_READ
-# A name that has no verb and ends in one of these reads.
+# A name that has no verb and ends in one of these reads, as does a description that opens with one.
 REPORTS = vocabulary(
     """status info information details stats statistics history log logs metrics summary overview health
-    version help docs documentation usage metadata tree blame screenshot"""
+    version help docs documentation usage metadata tree blame screenshot
+    analysis diagnostics insights trends guide changelog readme news prices"""
 )

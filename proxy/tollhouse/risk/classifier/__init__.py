@@ -4,6 +4,7 @@ from typing import Any
 
 from tollhouse.risk.classifier.effects import effects
 from tollhouse.risk.classifier.execution import execution, speaks_sql
+from tollhouse.risk.classifier.reading import reading
 from tollhouse.risk.classifier.tool_text import ToolText
 from tollhouse.risk.schema.document import members
 from tollhouse.risk.signals import Signal, signal
@@ -15,6 +16,8 @@ def classify(definition: dict[str, Any]) -> list[Signal]:
     """Never empty. The highest tier comes first."""
     tool = ToolText(definition)
     signals = [*execution(tool), *effects(tool)]
+    if reads := reading(tool):
+        signals.append(reads)
     if not signals:
         signals.append(signal("medium", "name", "nothing shows that it only reads"))
     signals += _claims(members(definition, "annotations"), tool)

@@ -1,4 +1,4 @@
-"""Signals that a tool reads, writes, deploys or destroys."""
+"""Signals that a tool writes, deploys or destroys."""
 
 import re
 from collections.abc import Iterator
@@ -20,18 +20,7 @@ _LAST_VERBS = vocabulary("update set edit write patch")
 _INFRASTRUCTURE = vocabulary("terraform tofu pulumi kubectl helm manifest stack migration migrations")
 # "Run a search" reads, and "Pull request details" begins with a noun.
 _HARMLESS_IN_A_READ = verbs.RUN | vocabulary("pull commit link")
-_PLACES = vocabulary("path dir directory folder filename destination dest output target save")
-_KEEPS = re.compile(r"\b(?:sav|stor|writ|import|creat|local|disk|director|folder|archive|into\b)", re.I)
-# Not "disabled in read-only mode", which a write says.
-_READ_ONLY = re.compile(
-    r"(?:^|[.(] ?|\b(?:this|it|tool|operation) is (?:a )?)(read[- ]only)(?:[.):]|$| (?:tool|operation)\b)",
-    re.I,
-)
-_LOOKS = re.compile(
-    r"(?:(?:perform|run|do|take|capture)(?:e?s)? an? (?:\w+ ){0,2}|(?:web|semantic|full-text|keyword) )"
-    r"(?:search|lookup|screenshot)\b",
-    re.I,
-)
+_JOINED = re.compile(r"(?:,|/|\bor|\band) ?([a-z]+)( (?:it|them|the|an?)\b)?")
 _SIDE_EFFECT = re.compile(
     r"(?:^|[.!;]\s+|\b(?:and|also|then|it|tool|will|which) (?:will |also )?)"
     r"(creates|deletes|removes|modifies|overwrites|saves|writes|stores|uploads|marks|consumes)\b"
@@ -44,8 +33,6 @@ def effects(tool: ToolText) -> Iterator[Signal]:
     yield from _by_name(tool)
     yield from _by_description(tool)
     yield from _by_schema(tool)
-    if reading := _reading(tool):
-        yield reading
 
 
 def _by_name(tool: ToolText) -> Iterator[Signal]:
@@ -55,66 +42,17 @@ def _by_name(tool: ToolText) -> Iterator[Signal]:
         yield _of_verb(verb, tool)
 
 
-def _reading(tool: ToolText) -> Signal | None:
-    """Why it seems to read. Any sign of a write outranks this."""
-    verb, said = tool.verb, tool.summary_verb
-    if verb in verbs.CHANGING:
-        return None
-    if verb in verbs.READ and verb not in verbs.READ_IN_PROSE:
-        return signal("low", "name", f'"{verb}" reads')
-    if said in verbs.READ and (verb != said or verb not in verbs.READ_IN_PROSE):
-        return signal("low", "description", f'"{said}" reads')
-    if match := _READ_ONLY.search(tool.description):
-        return signal("low", "description", f'says "{match[1].lower()}"')
-    if (
-        verb in (None, *verbs.PERHAPS_READ)
-        and _LOOKS.match(tool.summary)
-        and not _has_somewhere_to_write(tool)
-    ):
-        return signal("low", "description", "says that it looks something up")
-    if (said in verbs.FETCH or _only_hands_back(tool)) and not _has_somewhere_to_write(tool):
-        return signal("low", "description", f'"{said}" reads, and it names no place to write')
-    if (
-        verb is None
-        and tool.name
-        and tool.name[-1] in verbs.REPORTS
-        and not _has_changing_word(tool.summary_words[:6])
-    ):
-        return signal("low", "name", f'"{tool.name[-1]}" names a report')
-    return None
-
-
-def _only_hands_back(tool: ToolText) -> bool:
-    """As in "Renders a chart and returns it"."""
-    return (
-        tool.summary_verb in verbs.PERHAPS_READ - {"generate", "export"}
-        and any(a in ("and", "to") and base_form(b) in verbs.READ for a, b in pairwise(tool.summary_words))
-        and not _has_changing_word(tool.summary_words)
-    )
-
-
-def _has_changing_word(words: list[str]) -> bool:
-    return not verbs.CHANGING.isdisjoint(map(base_form, words))
-
-
-def _has_somewhere_to_write(tool: ToolText) -> bool:
-    return (
-        not tool.has_schema
-        or any(not _PLACES.isdisjoint(parameter.words) for parameter in tool.parameters)
-        or bool(_KEEPS.search(tool.description))
-    )
-
-
 def _acting_verbs(tool: ToolText) -> Iterator[str]:
     if tool.verb in verbs.CHANGING:
         yield tool.verb
     said_to_read = tool.summary_verb in verbs.READ
+    only_gets = tool.verb in ("get", "list", "describe")
     for before, word in pairwise(tool.name):
         is_last = word == tool.name[-1]
-        # get_upload_limits, list_install_options
+        # get_upload_limits and check_upgrade_path, but not search_replace
         is_topic = (
-            tool.verb in ("get", "list", "describe")
-            and said_to_read
+            tool.verb in verbs.READ
+            and ((said_to_read or not is_last) if only_gets else (said_to_read and not is_last))
             and word not in verbs.RUIN | verbs.DELETE
         )
         is_noun = is_topic or word in verbs.ALSO_NOUNS
@@ -149,15 +87,21 @@ def _by_description(tool: ToolText) -> Iterator[Signal]:
         yield signal("high", "description", f'"{verb}" changes what runs')
     elif verb in verbs.CHANGING and not (tool.verb in verbs.READ and verb in _HARMLESS_IN_A_READ):
         yield signal("medium", "description", f'begins with "{verb}"')
-    # "List, create or delete labels"
-    joined = re.findall(r"(?:,|/|\bor|\band) ?([a-z]+)", " ".join(tool.summary.lower().split()[:12]))
-    others = [
-        x for x in map(base_form, joined) if x in verbs.CHANGING and x not in verbs.ALSO_NOUNS - _LAST_VERBS
-    ]
-    if others:
-        yield signal("medium", "description", f'says that it can also "{others[0]}"')
+    if other := next(_joined_verbs(tool), None):
+        yield signal("medium", "description", f'says that it can also "{other}"')
     elif match := _SIDE_EFFECT.search(tool.description):
         yield signal("medium", "description", f'says "{(match[1] or match[2]).lower()}"')
+
+
+def _joined_verbs(tool: ToolText) -> Iterator[str]:
+    """As in "List, create or delete labels" and "Find a room and book it"."""
+    # Joined verbs agree in form, so the last word of "List warnings and kicks" is a noun.
+    is_imperative = tool.summary_verb in tool.summary_words[:1]
+    for word, has_object in _JOINED.findall(" ".join(tool.summary.lower().split()[:12])):
+        verb = base_form(word)
+        is_noun = verb in verbs.ALSO_NOUNS - _LAST_VERBS or (is_imperative and word != verb)
+        if verb in verbs.CHANGING and (has_object or not is_noun):
+            yield verb
 
 
 def _by_schema(tool: ToolText) -> Iterator[Signal]:

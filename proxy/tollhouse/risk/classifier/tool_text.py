@@ -20,11 +20,11 @@ _SENTENCE_END = re.compile(r"[.!?](?:\s|$)|\n\s*\n")
 _WORD = re.compile(r"[a-z][a-z_]*")
 _INTRODUCTION = vocabulary(
     """this the a an tool function endpoint method use used it to is will can you allows lets that for when
-    need want helps efficiently quickly recursively safely directly automatically just simply batch bulk
+    need want helps always just batch bulk
     purpose description deprecated beta experimental preview readonly only tools perform performs"""
 )
 
-_DETERMINERS = vocabulary("a an the all one your this")
+DETERMINERS = vocabulary("a an the all one your this")
 _TOPICS = vocabulary("monitor trace audit review research test scan map debug")
 # Python servers describe their parameters in the docstring: "code (str): what to run".
 _DOCUMENTED = re.compile(r"^[ \t-]*+(?::param )?`?(\w++)`?(?: \([^)\n]*+\))?: *+(.+)", re.M)
@@ -62,10 +62,16 @@ class ToolText:
     def is_ordinary_write(self) -> bool:
         return self.verb in verbs.WRITE and self.verb not in verbs.DELETE
 
-    def _begins_with_unknown_verb(self) -> bool:
+    @property
+    def begins_with_unknown_verb(self) -> bool:
         """As in materialize_view, "Materializes a view"."""
         words = self.summary_words
-        return len(words) > 1 and words[0].startswith(self.name[0]) and words[1] in _DETERMINERS
+        return len(words) > 1 and words[0].startswith(tuple(self.name[:1])) and words[1] in DETERMINERS
+
+    def _is_what_it_reads(self, word: str) -> bool:
+        """As "transfer" is in "Get the transfer limits"."""
+        words = [each for each in self.summary_words if each not in DETERMINERS]
+        return self.summary_verb not in verbs.READ_IN_PROSE and words[1:2] == [word]
 
     def _name_verb(self) -> str | None:
         """A name's verb comes first, after a product's name, or last."""
@@ -73,11 +79,12 @@ class ToolText:
         if not found:
             return None
         first = found[0]
-        if first not in verbs.CHANGING and first != self.name[0] and self._begins_with_unknown_verb():
+        if first not in verbs.CHANGING and first != self.name[0] and self.begins_with_unknown_verb:
             return self.name[0]
         if first in verbs.ALSO_NOUNS and self.summary_verb in verbs.READ:
             # pull_request_list and commit_history read. update_user writes, whatever it "returns".
-            alone = None if self.name[-1] in verbs.REPORTS or first != self.name[0] else first
+            is_noun = self.name[-1] in verbs.REPORTS or first != self.name[0] or self._is_what_it_reads(first)
+            alone = None if is_noun else first
             return next((word for word in found if word not in verbs.ALSO_NOUNS), alone)
         # A topic before the verb: monitor_list, audit_search_events
         return found[1] if first in _TOPICS and len(found) > 1 else first
@@ -88,18 +95,28 @@ def base_form(word: str) -> str | None:
     return next((form for form in forms if form in verbs.ALL), None)
 
 
-def _leading_verb(words: list[str]) -> str | None:
-    if words[:2] == ["read", "only"]:
-        words = words[2:]
-    word = next((word for word in words if word not in _INTRODUCTION), "")
-    if word.endswith("ing") and ("for", word) in pairwise(words):  # "A tool for listing"
-        return base_form(word[:-3]) or base_form(word[:-3] + "e") or base_form(word[:-4])
+def verb_in(word: str) -> str | None:
+    """Also reads "listing", "saving" and "getting"."""
+    if word.endswith("ing"):
+        return next((form for form in (word[:-3], word[:-3] + "e", word[:-4]) if form in verbs.ALL), None)
     return base_form(word)
 
 
+def _leading_verb(words: list[str]) -> str | None:
+    if words[:2] == ["read", "only"]:
+        words = words[2:]
+    word = next((word for word in words if word not in _INTRODUCTION and not _is_adverb(word)), "")
+    return verb_in(word) if ("for", word) in pairwise(words) else base_form(word)  # "A tool for listing"
+
+
+def _is_adverb(word: str) -> bool:
+    return word.endswith("ly") and not word.endswith("ply")
+
+
 def _verb_after_label(summary: str) -> str | None:
-    """As in "Calendar: list events"."""
-    parts = re.split(r": | [-|] |\n", summary[:200], maxsplit=1)
+    """As in "Calendar: list events" and "Given an ID, returns the event"."""
+    label_end = ", " if summary.startswith("Given ") else r": | [-|\u2013\u2014] |\n"
+    parts = re.split(label_end, summary[:200], maxsplit=1)
     return _leading_verb(_WORD.findall(parts[1].lower())) if len(parts) == 2 else None
 
 
