@@ -79,6 +79,15 @@ def test_mask_covers_numbers_keys_and_named_secrets():
     }
 
 
+def test_mask_takes_a_number_whole_and_each_string_under_a_secret_name():
+    raw = b'{"a":[0.4111111111111111,-4111111111111111],"api_keys" : ["x]", "", "a@x.org"],"pass\\u0077ord":"y"}'
+    assert json.loads(mask_result(raw, patterns.KINDS)) == {
+        "a": [0.4111111111111111, "-[REDACTED:card]"],
+        "api_keys": ["[REDACTED:token]", "", "[REDACTED:token]"],
+        "password": "[REDACTED:token]",
+    }
+
+
 def test_mask_leaves_what_the_protocol_needs_but_not_a_tools_own_members():
     token = f"ghp_{BODY}"
     needed = {"requestState": token, "content": [{"type": "image", "data": token}]}

@@ -126,6 +126,15 @@ def test_explain_shows_the_calls_below_as_a_tree_and_a_sandboxs_connections():
     assert "refused example.com:443 (reason: not granted)" in read("explain", "7e")
 
 
+def test_explain_lists_every_destination_in_a_sandboxs_facts(tmp_path):
+    async def write(log):
+        trail, _ = await decide(log, decision_id="d")
+        tally = [{"host": f"h{n}.internal", "port": 443, "allowed": True, "count": 2} for n in range(200)]
+        trail.outcome({"status": "success", "connections": tally}, None)
+
+    assert read("explain", "d", folder=written(tmp_path, write)).count(".internal:443 (count: 2)") == 200
+
+
 def test_explain_says_what_it_cannot_know(tmp_path):
     async def write(log):
         await decide(log, decision_id="aa1")

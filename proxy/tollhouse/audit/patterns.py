@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator
+from functools import cache
 from typing import Any
 
 import re2
@@ -53,15 +54,14 @@ _VALUE = re.compile(
 _NOT_A_VALUE = re.compile(rb"(?i)(?:true|false|null|none|\$\{?[A-Z_]+\}?|\*+|\[REDACTED[:\w]*\]|)[,;)}\]]*")
 
 # The hints take no account of boundaries, so they hold for a text and for JSON that contains it.
-_TEXT_HINT = "|".join(
-    [
-        *_TOKEN_SHAPES,
-        *(_PRIVATE_KEY, _BEARER, _OPTION, _CARD, r"@|%40"),
-        rf"{NAME_ENDING}(?:\\+\"|')? *[:=]",
-        r"\\u00[2-7]|\\/",  # An escape that could disguise any of the above.
-    ]
-)
+_HINTS = {
+    "token": "|".join([*_TOKEN_SHAPES, _PRIVATE_KEY, _BEARER, _OPTION, rf"{NAME_ENDING}(?:\\+\"|')? *[:=]"]),
+    "email": "@|%40",
+    "card": _CARD,
+}
 _KEY_HINT = rf"{NAME_ENDING}\"\s*[:=]"
+# An escape that could disguise any of the above.
+_ESCAPE_HINT = r"\\u00[2-7]|\\/"
 
 
 def _compile(pattern: str) -> Any:
@@ -71,7 +71,14 @@ def _compile(pattern: str) -> Any:
     return re2.compile(pattern.encode(), options)
 
 
-_text_hint, _keyed_hint = _compile(_TEXT_HINT), _compile(f"{_TEXT_HINT}|{_KEY_HINT}")
+@cache
+def hint(kinds: tuple[str, ...], keys: bool = True) -> Any:
+    """A pattern that matches in each string or number of a JSON text that may hold one of these kinds."""
+    named = [_KEY_HINT] if keys and "token" in kinds else []
+    return _compile("|".join([*(_HINTS[kind] for kind in kinds), *named, _ESCAPE_HINT]))
+
+
+_text_hint, _keyed_hint = hint(KINDS, keys=False), hint(KINDS)
 
 
 def may_match(data: bytes, *, keys: bool = False) -> bool:

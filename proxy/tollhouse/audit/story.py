@@ -19,7 +19,7 @@ def explain(folders: Sequence[Path], decision_id: str) -> Iterator[str]:
     """The id may be shortened. Raises UsageError."""
     own = _own_records(folders, decision_id)
     call = next(calls(own), None)
-    others = [record.members for record in own if record.members["kind"] != "decision"]
+    connections = [record["connection"] for _, record in own if "connection" in record]
     approval_ids = {record.members.get("approval_id") for record in own} | {call and call.fact("approval_id")}
     sections: dict[str, Iterable[str]]
     if call:
@@ -30,7 +30,7 @@ def explain(folders: Sequence[Path], decision_id: str) -> Iterator[str]:
             "Rule": _rule(decision),
             "Approval": _approvals(folders, approval_ids),
             "Enforced": [] if call.was_stopped else _grants(decision),
-            "Connections": (_connection(other["connection"]) for other in others if "connection" in other),
+            "Connections": map(_connection, connections or call.fact("connections") or []),
             "Outcome": _outcome(call),
             "Calls made": _tree(_descendants(folders, decision["decision_id"]), decision["decision_id"], ""),
             "Redacted": _redactions(call),
@@ -125,7 +125,9 @@ def _grants(decision: dict[str, Any]) -> Iterator[str]:
 
 def _connection(connection: dict[str, Any]) -> str:
     told = f"{'allowed' if connection['allowed'] else 'refused'} {connection['host']}:{connection['port']}"
-    more = _pairs({name: connection.get(name) for name in ("address", "reason")})
+    more = _pairs(
+        {name: value for name, value in connection.items() if name not in ("allowed", "host", "port")}
+    )
     return f"{told} ({more})" if more else told
 
 
@@ -134,7 +136,7 @@ def _outcome(call: Event) -> Iterator[str]:
         if "sign_in" not in call.record:
             yield "none is recorded: the call is still running, or Tollhouse ended before it did"
         return
-    told = {"decision_id", "status", "tier", "approval_id", "enforcement"}
+    told = {"decision_id", "status", "tier", "approval_id", "enforcement", "connections"}
     if call.fact("reasons") == call.record.get("reasons"):
         told.add("reasons")
     yield f"{call.status} at {call.outcome['time']}"

@@ -17,6 +17,8 @@ from tollhouse.wire import exact_json
 CONNECTIONS_PER_CALL = 1000
 # Words of our own, which an argument that happens to equal one must not hide.
 _OWN_FACTS = {"decision_id", "approval_id", "tier", "trust", "status", "side_effect", "enforcement"}
+# A sandbox reports a few hundred destinations at most, and each belongs on record.
+_FACT_RULES = {**dict.fromkeys(_OWN_FACTS, Rules()), "connections": Rules(2**17)}
 
 _log = structlog.get_logger()
 
@@ -169,7 +171,7 @@ class Trail:
         cleaned: dict[str, Any] = {}
         if self._echoes or not is_plain(exact_json.dumps(facts), scrubber):
             cleaned["facts"] = {
-                name: redactor.clean(f"/facts/{name}", value, Rules() if name in _OWN_FACTS else derived)
+                name: redactor.clean(f"/facts/{name}", value, _FACT_RULES.get(name, derived))
                 for name, value in facts.items()
             }
         if result and self._keeps_payload:

@@ -38,8 +38,8 @@ def splice(raw: bytes, edits: Iterable[Edit]) -> bytes:
     return b"".join((edited, view[done:])) if done else raw
 
 
-def strings_at(raw: bytes, find: Callable[[int], int]) -> Iterator[tuple[int, int]]:
-    """The span of each string, quotes included, in which `find` reports an offset.
+def strings_at(raw: bytes, find: Callable[[int], int], *, numbers: bool = False) -> Iterator[tuple[int, int]]:
+    """The span of each string, quotes included, or with `numbers` also number, that `find` points into.
 
     `find(offset)` gives the next offset of interest, or -1. Other strings cost no Python step.
     """
@@ -49,6 +49,10 @@ def strings_at(raw: bytes, find: Callable[[int], int]) -> Iterator[tuple[int, in
         if outline.count(b'"', outside, offset) % 2:
             outside = outline.index(b'"', offset) + 1
             yield outline.rindex(b'"', 0, offset), outside
+            offset = find(outside)
+        elif numbers and (rest := _NUMBER.match(outline, offset)):
+            yield outside + len(outline[outside:offset].rstrip(b"0123456789.eE+-")), rest.end()
+            outside = rest.end()
             offset = find(outside)
         elif (outside := outline.find(b'"', offset)) >= 0:
             offset = find(outside + 1)
@@ -72,6 +76,7 @@ def scalars(raw: bytes) -> Iterator[Scalar]:
             yield Scalar(start, end, keys, is_key)
 
 
+_NUMBER = re.compile(rb"\d[\d.eE+-]*+")
 _TOKEN = re.compile(rb'(?P<scalar>"[^"]*+"|-?\d[\d.eE+-]*+)(?P<colon>\s*+:)?|(?P<open>\{)|(?P<close>\})')
 
 
