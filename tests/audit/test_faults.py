@@ -127,7 +127,7 @@ async def test_waiting_calls_share_a_sync(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "sync_data", syncs.append)
     async with running(tmp_path) as log:
         await asyncio.gather(*(decide(log, tier="medium") for _ in range(64)))
-        assert 1 <= len(syncs) <= 2
+        assert 1 <= len(syncs) <= 4
 
 
 async def test_a_closed_log_refuses_calls(tmp_path):

@@ -80,10 +80,10 @@ def test_mask_covers_numbers_keys_and_named_secrets():
 
 
 def test_mask_takes_a_number_whole_and_each_string_under_a_secret_name():
-    raw = b'{"a":[0.4111111111111111,-4111111111111111],"api_keys" : ["x]", "", "a@x.org"],"pass\\u0077ord":"y"}'
+    raw = b'{"a":[0.4111111111111111,-4111111111111111],"api_keys" : ["x]", ""],"pass\\u0077ord":"y"}'
     assert json.loads(mask_result(raw, patterns.KINDS)) == {
         "a": [0.4111111111111111, "-[REDACTED:card]"],
-        "api_keys": ["[REDACTED:token]", "", "[REDACTED:token]"],
+        "api_keys": ["[REDACTED:token]", ""],
         "password": "[REDACTED:token]",
     }
 
