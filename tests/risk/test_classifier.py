@@ -54,6 +54,9 @@ def profile(name, description="", annotations=None, **parameters):
         ("get_upload_limits", "", {}),
         ("check_upgrade_path", "Check which versions lie between.", {}),
         ("sanctions", "List warnings and kicks.", {}),
+        ("audit_entry_details", "", {}),
+        ("map_site", "Map a site. Returns a list of pages.", {"url": ""}),
+        ("resolve_host", "Resolve a hostname to its addresses.", {}),
     ],
 )
 def test_reads_are_low(name, description, parameters):
@@ -95,6 +98,9 @@ def test_reads_are_low(name, description, parameters):
         ("refresh_token", "Get a new token.", {}),
         ("labels", "Lists and deletes labels.", {}),
         ("inbox", "Fetch new mail and archives it.", {}),
+        ("find_room", "Find a room and book it.", {}),
+        ("resolve_alarm", "Resolve an alarm.", {}),
+        ("classify_ticket", "Classify a ticket.", {"ticket_id": ""}),
     ],
 )
 def test_writes_and_unknowns_are_medium(name, description, parameters):
@@ -115,6 +121,7 @@ def test_writes_and_unknowns_are_medium(name, description, parameters):
         ("batch", "", {"sql_list": {"type": "array", "items": {"type": "string"}}}),
         ("inject", "", {"payload": "The JavaScript to run"}),
         ("save_and_execute_script", "", {}),
+        ("console", "Sends raw keys to the open terminal.", {"keys": ""}),
         ("deploy_site", "", {}),
         ("drop_collection", "", {}),
         ("delete_cluster", "", {}),
@@ -137,6 +144,11 @@ def test_running_code_deploying_and_destroying_are_high(name, description, param
 )
 def test_annotations_only_raise(name, annotations, tier):
     assert profile(name, annotations=annotations).tier == tier
+
+
+def test_a_query_tool_without_a_schema_is_judged_by_its_description():
+    assert ToolProfile({"name": "query_lake", "description": "Ask the lake. Try SELECT 1."}).tier == "high"
+    assert ToolProfile({"name": "query_lake", "description": "Ask the lake by keyword."}).tier == "low"
 
 
 KEYS = st.sampled_from(

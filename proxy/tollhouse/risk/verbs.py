@@ -8,19 +8,22 @@ READ = vocabulary(
     summarise discover explore examine detect identify locate peek ping whoami ls cat grep glob stat exists
     enumerate return display recommend suggest recall aggregate lint diagnose tail obtain provide determine
     tell answer geocode autocomplete predict introspect echo wait poll parse decode measure think
-    troubleshoot investigate assess infer decompile disassemble visualize visualise"""
+    troubleshoot guess investigate assess infer decompile disassemble visualize visualise"""
 )
 # A description that begins with one of these reads. A name need not: return_order, provide_feedback.
 READ_IN_PROSE = vocabulary("return provide tell answer verify identify suggest")
 # These read when the description agrees: many a download or an export writes a file.
 PERHAPS_READ = vocabulary(
     """download export extract convert generate resolve render translate scan load watch test format filter
-    select monitor trace audit review ask encode research scrape capture map debug transform"""
+    select monitor trace audit review ask encode research scrape capture map debug transform
+    crawl classify rank rerank"""
 )
 # These hand something back, unless the tool has somewhere to put it.
-FETCH = vocabulary("download extract scrape scan filter research")
-# These give their input back in another form.
-CONVERT = vocabulary("convert translate encode transform")
+FETCH = vocabulary("download extract scrape crawl scan filter research ask")
+# These give their input back in another form or order.
+CONVERT = vocabulary("convert translate encode transform classify rank rerank")
+# These are more often the subject of a name than its verb: monitor_list, audit_search_events.
+TOPICS = vocabulary("monitor trace audit review research test scan map debug")
 # These read wherever in a sentence they stand: "The place to start finding papers".
 SEEK = vocabulary("find search list retrieve identify inspect")
 WRITE = vocabulary(

@@ -51,6 +51,11 @@ _RUNS_CODE = re.compile(
 _RUNS_QUERY = re.compile(
     r"\b(?:runs?|executes?) (?:(?!search)\S+ ){0,4}?(?:quer(?:y|ies)|statements?)\b", re.I
 )
+_TYPES_INTO = re.compile(
+    r"(?:send|write|type)s? (?:\S+ ){0,2}(?:input|text|keys|keystrokes) (?:in)?to (?:\S+ ){0,3}"
+    r"(process|terminal|shell|repl)\b",
+    re.I,
+)
 
 
 def speaks_sql(tool: ToolText) -> bool:
@@ -67,6 +72,8 @@ def execution(tool: ToolText) -> Iterator[Signal]:
         yield signal("high", "name", reason)
     if takes_text and (match := _RUNS_CODE.search(tool.summary)):
         yield signal("high", "description", f'says that it runs "{match[1].lower()}"')
+    if takes_text and (match := _TYPES_INTO.match(tool.summary)):
+        yield signal("high", "description", f'says that it types into a "{match[1].lower()}"')
     for parameter in tool.parameters:
         if kind := _kind(parameter, tool):
             yield signal("high", "schema", f'takes {kind} in "{shown(parameter.name)}"')
@@ -92,6 +99,8 @@ def _by_name(tool: ToolText, takes_text: bool) -> str | None:
             return f'"{interpreter}" runs what it is given'
     if tool.verb in ("query", "explain", "send") and code in _LANGUAGES and not tool.has_schema:
         return f'runs "{code}"'
+    if tool.verb == "query" and not tool.has_schema and _QUERY_LANGUAGE.search(tool.description):
+        return 'runs "query"'
     return None
 
 

@@ -24,7 +24,7 @@ _READ_ONLY = re.compile(
 )
 _LOOKS = re.compile(
     r"(?:(?:perform|conduct|run|do|take|capture)(?:e?s)? (?:\S+ ){0,3}|(?:web|semantic|full-text|keyword) )"
-    r"(?:search|lookup|research|screenshot)",
+    r"(?:search|lookup|research|screenshot)|resolves? (?:\S+ ){0,3}(?:host)?names? to ",
     re.I,
 )
 _OPENING_WORDS = 6
@@ -67,6 +67,8 @@ def _only_hands_back(tool: ToolText) -> bool:
         a in ("and", "to") and base_form(b) in verbs.READ for a, b in pairwise(words)
     ):
         return True
+    if said in verbs.TOPICS and ". Returns a list " in tool.description:
+        return True
     # Converting a value changes nothing. Converting a record, named by its ID, changes the record.
     return said in verbs.CONVERT and bool(tool.parameters) and not _takes(tool, _HANDLES)
 
@@ -74,7 +76,9 @@ def _only_hands_back(tool: ToolText) -> bool:
 def _without_a_verb(tool: ToolText) -> Signal | None:
     """A tool that is named or described by what it gives, and is handed nothing to keep."""
     opening = tool.summary_words[:_OPENING_WORDS]
-    if tool.verb or tool.begins_with_unknown_verb or _has_changing_word(opening) or _takes(tool, _PAYLOADS):
+    if tool.verb not in (None, *verbs.TOPICS) or tool.begins_with_unknown_verb:
+        return None
+    if _has_changing_word(opening) or _takes(tool, _PAYLOADS):
         return None
     if any(a in verbs.REPORTS and b in ("to", "into") for a, b in pairwise(opening)):
         return None  # "Ship logs to the vault"

@@ -25,7 +25,6 @@ _INTRODUCTION = vocabulary(
 )
 
 DETERMINERS = vocabulary("a an the all one your this")
-_TOPICS = vocabulary("monitor trace audit review research test scan map debug")
 # Python servers describe their parameters in the docstring: "code (str): what to run".
 _DOCUMENTED = re.compile(r"^[ \t-]*+(?::param )?`?(\w++)`?(?: \([^)\n]*+\))?: *+(.+)", re.M)
 
@@ -86,8 +85,7 @@ class ToolText:
             is_noun = self.name[-1] in verbs.REPORTS or first != self.name[0] or self._is_what_it_reads(first)
             alone = None if is_noun else first
             return next((word for word in found if word not in verbs.ALSO_NOUNS), alone)
-        # A topic before the verb: monitor_list, audit_search_events
-        return found[1] if first in _TOPICS and len(found) > 1 else first
+        return found[1] if first in verbs.TOPICS and len(found) > 1 else first
 
 
 def base_form(word: str) -> str | None:
