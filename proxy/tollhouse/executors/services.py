@@ -68,7 +68,8 @@ async def serving(sandbox: Sandbox, job: Job, egress: Egress | None) -> AsyncIte
         async def pipe() -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
             reading, writing = socket.socketpair()
             reader, unused = await asyncio.open_unix_connection(sock=reading)
-            cleanup.callback(unused.transport.abort)
+            # Kept until then, since a writer that is collected closes its socket.
+            cleanup.callback(unused.close)
             _, writer = await asyncio.open_unix_connection(sock=writing)
             cleanup.callback(writer.transport.abort)
             return reader, writer

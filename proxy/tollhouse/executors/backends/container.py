@@ -90,6 +90,9 @@ class Container:
 
     def _run(self, options: list[str], command: list[str]) -> list[str]:
         runtime = [f"--runtime={self._config.runtime}"] if self._config.runtime else []
+        if self._is_podman and Path(self._config.runtime or "").name == "runsc":
+            # gVisor has a network stack of its own, and does not learn from Podman that none is wanted.
+            runtime.append("--runtime-flag=network=none")
         # Podman would otherwise add writable folders that nothing measures.
         own = ["--read-only-tmpfs=false", "--image-volume=ignore"] if self._is_podman else []
         entry = [f"--entrypoint={command[0]}", str(self._config.image), *command[1:]]

@@ -1,0 +1,286 @@
+"""What every back end must do."""
+
+import asyncio
+import base64
+import json
+import subprocess
+import sys
+
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.conftest import ROOT
+from tests.executors.support import Ran, eventually, long_sleep, running
+from tollhouse.config.executor import SandboxConfig
+from tollhouse.errors import Unavailable
+from tollhouse.executors import SandboxTool
+
+PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
+
+
+async def test_a_command_gives_its_output_and_status(box):
+    ran = await box.shell("ls -A; cat; echo out; echo err >&2; exit 3")
+    assert ran.result["structuredContent"] == {
+        "stdout": "out\n",
+        "stderr": "err\n",
+        "exit_status": 3,
+        "truncated": False,
+    }
+    assert ran.result["isError"]
+    assert (ran.facts["exit_status"], ran.facts["network"], ran.facts["limit"]) == (3, "denied", None)
+
+
+async def test_python_runs_and_is_measured(box):
+    ran = await box.python(
+        "import time\nheld = b'x' * 40_000_000\nend = time.process_time() + 0.15\nwhile time.process_time() < end: pass\nprint('é')"
+    )
+    assert (ran.stdout, ran.result["isError"]) == ("é\n", False)
+    assert ran.facts["usage"]["cpu_ms"] >= 100
+    assert ran.facts["usage"]["peak_memory_bytes"] >= 40_000_000
+
+
+@pytest.mark.heavy
+async def test_javascript_keeps_its_variables(box):
+    await box.javascript("const n = await Promise.resolve(41)", workspace="js")
+    ran = await box.javascript("console.log(n + 1)", workspace="js")
+    assert ran.stdout == "42\n", ran
+
+
+async def test_a_tool_s_arguments_meet_no_shell(box):
+    tool = SandboxTool("say", input_schema={"properties": {"text": {}}}, argv=["printf", "%s", "{text}"])
+    text = "a b; $(echo c) `echo d` * 'e\n"
+    assert Ran(await box.call(tool, {"text": text})).stdout == text
+
+
+async def test_the_environment_holds_only_what_was_granted(box):
+    show = "import os, json; print(json.dumps(dict(os.environ)))"
+    granted = json.loads((await box.python(show, variables={"API_KEY": "s3cret-value"})).stdout)
+    assert granted["API_KEY"] == "s3cret-value"
+    assert json.loads((await box.python(show)).stdout).keys() == {"PATH", "HOME", "TMPDIR", "LANG"}
+
+
+async def test_the_host_s_files_are_out_of_reach(box, tmp_path):
+    (tmp_path / "private").write_text("private")
+    ran = await box.shell(
+        f"cat {tmp_path}/private {__file__}; echo x > {tmp_path}/new; chmod 777 {tmp_path}/private\n"
+        "echo mine > file; cat file"
+    )
+    assert ran.stdout == "mine\n", ran
+    assert [(file.name, file.stat().st_mode & 1) for file in tmp_path.iterdir()] == [("private", 0)]
+
+
+@pytest.mark.parametrize("filesystem", ["none", "read_only"])
+async def test_nothing_is_writable_without_the_grant(box, filesystem):
+    ran = await box.shell(
+        "for f in a $TMPDIR/a; do (: > $f) && echo $f; done; echo end", filesystem=filesystem
+    )
+    assert ran.stdout == "end\n", ran
+
+
+async def test_read_only_sees_a_workspace_but_cannot_change_it(box):
+    await box.shell("echo kept > file", workspace="shelf")
+    change = box.shell("echo changed > file; rm -f file; cat file", workspace="shelf", filesystem="read_only")
+    if box.name == "runsc":
+        with pytest.raises(Unavailable, match="needs Landlock"):
+            await change
+    else:
+        assert (await change).stdout == "kept\n"
+
+
+async def test_a_denied_network_reaches_nothing(box, site):
+    ran = await box.python(f"import socket; socket.create_connection(('127.0.0.1', {site.port}), 5)")
+    assert "ConnectionRefusedError" in ran.stderr or "PermissionError" in ran.stderr, ran
+
+
+async def test_a_network_grant_is_held_or_refused(box, site):
+    code = f"""
+import socket, urllib.request
+print(urllib.request.urlopen("http://localhost:{site.port}/listed").read())
+try: urllib.request.urlopen("http://127.0.0.1:{site.port}/unlisted")
+except OSError as error: print(error.code)
+print(socket.socket().connect_ex(("127.0.0.1", {site.port})) != 0)
+"""
+    call = box.python(code, network=(f"localhost:{site.port}",))
+    if not box.has_network:
+        with pytest.raises(Unavailable, match="no 'network' but 'denied'"):
+            await call
+        return
+    ran = await call
+    assert ran.stdout == "b'hello'\n403\nTrue\n", ran
+    assert [path for path, _ in site.requests] == ["/listed"]
+    tried = {(entry["host"], entry["allowed"]) for entry in ran.facts["connections"]}
+    assert tried == {("localhost", True), ("127.0.0.1", False)}
+
+
+async def test_the_kernel_s_wider_surface_is_closed(box):
+    ran = await box.python(
+        "import ctypes\nlibc = ctypes.CDLL(None, use_errno=True)\n"
+        "print(libc.unshare(0x10000000), ctypes.get_errno(), libc.ptrace(0, 0, 0, 0), ctypes.get_errno())"
+    )
+    assert ran.stdout == "-1 1 -1 1\n", ran
+
+
+async def test_the_timeout_kills_the_whole_tree(box):
+    sleep = long_sleep()
+    ran = await box.shell(f"trap '' TERM; setsid {sleep} & (setsid {sleep} &); {sleep}", timeout_seconds=0.5)
+    assert (ran.timed_out, ran.result["isError"], ran.exit_status) == (True, True, 137)
+    assert "timeout of 0.5 s" in ran.text
+    assert not running(sleep)
+
+
+async def test_a_timeout_ends_a_workspace_s_processes_and_keeps_its_files(box):
+    await box.shell("setsid sleep 600 & echo $! > pid", workspace="late")
+    assert (await box.shell("sleep 600", workspace="late", timeout_seconds=0.2)).timed_out
+    ran = await box.shell("test -s pid && ! kill -0 $(cat pid) && echo ended", workspace="late")
+    assert ran.stdout == "ended\n", ran
+
+
+async def test_nothing_survives_an_unnamed_run(box):
+    sleep = long_sleep()
+    first = await box.shell(f"setsid {sleep} & touch file $TMPDIR/file; pwd")
+    assert first.exit_status == 0
+    assert not running(sleep)
+    assert (await box.shell(f"ls -A . $TMPDIR {first.stdout.strip()}")).stdout.count("file") == 0
+
+
+@pytest.mark.parametrize(
+    ("limit", "value", "code"),
+    [
+        ("cpu_seconds", 1, "while True: pass"),
+        ("memory_mb", 64, "import time\nheld = b'x' * 150_000_000\ntime.sleep(600)"),
+        ("memory_mb", 64, "import os, time\nos.fork(); os.fork()\nheld = b'x' * 30_000_000\ntime.sleep(600)"),
+        ("processes", 8, "import os, time\nfor _ in range(5): os.fork()\ntime.sleep(600)"),
+        ("output_kb", 4, "while True: print('x' * 100_000)"),
+        (
+            "disk_mb",
+            2,
+            "import time\nfor n in range(30): open(str(n), 'wb').write(bytes(500_000))\ntime.sleep(600)",
+        ),
+        (
+            "disk_mb",
+            2,
+            "import tempfile, time\nf = tempfile.TemporaryFile()\nf.write(bytes(2_500_000))\ntime.sleep(600)",
+        ),
+    ],
+    ids=["loop", "memory", "memory-shared-out", "processes", "output", "disk", "disk-unlinked"],
+)
+async def test_a_limit_holds_and_is_named(box, limit, value, code):
+    ran = await box.python(code, timeout_seconds=60, **{limit: value})
+    assert (ran.facts["limit"], ran.timed_out, ran.result["isError"]) == (limit, False, True), ran
+    assert f"{limit}: {value}" in ran.text
+    assert len(ran.stdout) <= 4096
+
+
+async def test_files_in_out_come_back_and_no_link_is_followed(box):
+    ran = await box.python(
+        "import os\nos.makedirs('out/deep')\n"
+        f"open('out/chart.png', 'wb').write({PNG!r})\nopen('out/deep/a b.csv', 'w').write('a,b')\n"
+        "os.symlink(os.__file__, 'out/link'); os.symlink('/bin', 'out/folder'); os.mkfifo('out/pipe')"
+    )
+    assert ran.files == [
+        {"type": "image", "mimeType": "image/png", "data": base64.b64encode(PNG).decode()},
+        {
+            "type": "resource",
+            "resource": {"uri": "sandbox:///out/deep/a%20b.csv", "mimeType": "text/csv", "text": "a,b"},
+        },
+    ], ran
+    assert (await box.shell("ln -s /bin out")).files == []
+
+
+async def test_a_workspace_is_one_principal_s(box):
+    await box.python("n = 41; open('file', 'w').write('ada')", workspace="mine")
+    assert (await box.python("print(n + 1)", workspace="mine")).stdout == "42\n"
+    assert (await box.shell("cat file", workspace="mine")).stdout == "ada"
+    where = (await box.shell("pwd", workspace="mine")).stdout.strip()
+    other = await box.python(
+        f"print('n' in globals()); open('{where}/file')", workspace="mine", subject="bob"
+    )
+    assert (other.stdout, other.exit_status) == ("False\n", 1)
+
+
+async def test_a_secret_does_not_stay_for_the_next_call(box):
+    await box.python(
+        "import os; kept = os.environ['KEY']", workspace="key", variables={"KEY": "s3cret-value"}
+    )
+    ran = await box.python("import os; print('kept' in globals(), 'KEY' in os.environ)", workspace="key")
+    assert ran.stdout == "False False\n"
+    assert "variables are gone" in ran.text
+
+
+async def test_an_idle_workspace_is_frozen_and_resumes(box):
+    tick = """
+import threading, time
+ticks = [time.monotonic()]
+def tick():
+    while True: time.sleep(0.01); ticks.append(time.monotonic())
+threading.Thread(target=tick, daemon=True).start()
+"""
+    await box.python(tick, workspace="idle")
+    longest_gap = "time.sleep(0.1); print(max(b - a for a, b in zip(ticks, ticks[1:])))"
+    for pause in (1, 3, 9):
+        await asyncio.sleep(pause)
+        ran = await box.python(longest_gap, workspace="idle")
+        if ran.facts["workspace"]["resumed"] and float(ran.stdout) > 0.4:
+            return
+    pytest.fail(f"it was never frozen: {ran}")
+
+
+async def test_cancelling_kills_the_tree(box):
+    await box.shell("true", workspace="cancel")
+    sleep = long_sleep()
+    call = asyncio.create_task(box.shell(f"setsid {sleep} & {sleep}", workspace="cancel"))
+    # gVisor's processes cannot be seen from here.
+    await (asyncio.sleep(1) if box.name == "runsc" else eventually(lambda: len(running(sleep)) == 2))
+    call.cancel()
+    await asyncio.wait([call])
+    assert call.cancelled()
+    assert not running(sleep)
+    assert (await box.shell("echo next", workspace="cancel")).stdout == "next\n"
+
+
+async def test_a_stdio_server_is_relayed_whole(box):
+    command = ["sh", "-c", 'echo "$MODE $KEY" >&2; cat; exit 4']
+    data = bytes(range(256)) * 12_000
+    async with box.sandboxes.confine(
+        "echo", command, {"MODE": "a"}, SandboxConfig(), {"KEY": "b"}, "ada"
+    ) as process:
+        process.stdin.write(data)
+        assert await process.stdout.readexactly(len(data)) == data
+        process.stdin.close()
+        assert (await process.wait(), await process.stderr.read()) == (4, b"a b\n")
+
+
+async def test_nothing_outlives_a_killed_tollhouse(box):
+    sleep = long_sleep()
+    script = f"""
+import asyncio, json, sys
+from tests.conftest import ROOT
+from tests.executors.support import Bench
+async def main():
+    box = Bench(json.loads(sys.argv[1]))
+    ran = await box.shell("setsid {sleep} & pwd", workspace="w")
+    print(ran.stdout, end="", flush=True)
+    await box.shell("{sleep}", workspace="w")
+asyncio.run(main())
+"""
+    argv = [sys.executable, "-c", script, json.dumps(box.executor, default=str)]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True, cwd=ROOT) as tollhouse:
+        try:
+            workspace = tollhouse.stdout.readline().strip()
+            descendants = psutil.Process(tollhouse.pid).children(recursive=True)
+            assert workspace
+            assert box.name == "runsc" or await eventually(lambda: len(running(sleep)) == 2)
+        finally:
+            tollhouse.kill()
+    await eventually(lambda: not running(sleep) and not any(map(is_alive, descendants)))
+    if workspace != "/workspace":
+        await eventually(lambda: not Path(workspace).parent.exists())
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
