@@ -24,7 +24,14 @@ test: setup
 	.venv/bin/python scripts/install_tools.py postgres
 	touch $@
 
-test-full: test .tools/.postgres
+.tools/.npm: scripts/install_tools.py tests/node/package-lock.json | .venv/.ready
+	.venv/bin/python scripts/install_tools.py node
+	mkdir -p .tools/npm
+	cp tests/node/package.json tests/node/package-lock.json .tools/npm
+	PATH="$$PATH" npm ci --prefix .tools/npm --ignore-scripts --no-audit --no-fund --loglevel error
+	touch $@
+
+test-full: test .tools/.postgres .tools/.npm
 	.venv/bin/pytest -q -m heavy
 
 lint: setup
