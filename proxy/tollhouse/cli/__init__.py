@@ -8,7 +8,9 @@ from tollhouse.cli.approvals import approvals
 from tollhouse.cli.audit import audit
 from tollhouse.cli.classify import classify
 from tollhouse.cli.executor import executor
+from tollhouse.cli.init import init
 from tollhouse.cli.labels import labels
+from tollhouse.cli.pins import pins
 from tollhouse.cli.policy import policy
 from tollhouse.cli.serve import check, run, wrap
 from tollhouse.errors import TollhouseError, UsageError
@@ -34,7 +36,9 @@ def main() -> None:
 
 main.add_command(run)
 main.add_command(wrap)
+main.add_command(init)
 main.add_command(check)
+main.add_command(pins)
 main.add_command(audit)
 main.add_command(policy)
 main.add_command(classify)

@@ -1,0 +1,168 @@
+"""Read the servers of an MCP client's config."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import json5
+from platformdirs import user_config_path
+from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, ValidationError
+
+from tollhouse.config.values import Text
+from tollhouse.errors import UsageError
+
+# The parser takes a few seconds a megabyte.
+MAX_BYTES = 2**20
+
+# How a client writes a variable: not at all, as ${env:NAME}, as $NAME or ${NAME}, or as ${NAME}.
+Dialect = Literal["claude-desktop", "cursor", "vscode", "gemini", "portable"]
+
+_FOLDERS: dict[str, Dialect] = {".cursor": "cursor", ".vscode": "vscode", ".gemini": "gemini"}
+_Settings = Annotated[
+    dict[str, Text],
+    # In VS Code, null takes a variable away.
+    BeforeValidator(
+        lambda given: (
+            {
+                key: str(value) if isinstance(value, float) else value
+                for key, value in given.items()
+                if value is not None
+            }
+            if isinstance(given, dict)
+            else given
+        )
+    ),
+]
+
+
+class Server(BaseModel):
+    """The keys that the clients have between them. Others, such as timeouts, are the client's own affair."""
+
+    command: Text | None = None
+    args: list[Text] = []
+    env: _Settings = {}
+    env_file: str | None = Field(None, alias="envFile")
+    cwd: str | None = None
+    url: str | None = Field(None, validation_alias=AliasChoices("httpUrl", "url", "serverUrl"))
+    headers: _Settings = {}
+    disabled: bool = False
+    sandboxed: bool = Field(False, alias="sandboxEnabled")
+    include_tools: list[str] | None = Field(None, alias="includeTools")
+    exclude_tools: list[str] = Field([], alias="excludeTools")
+
+    def offers(self, tool: str) -> bool:
+        included = self.include_tools is None or any(
+            each.partition("(")[0] == tool for each in self.include_tools
+        )
+        return included and tool not in self.exclude_tools
+
+
+@dataclass(frozen=True)
+class ClientConfig:
+    dialect: Dialect
+    # What ${workspaceFolder} and relative paths mean.
+    workspace: Path
+    servers: dict[str, Server] = field(default_factory=dict)
+    # Why each of the other entries is passed over.
+    skipped: dict[str, str] = field(default_factory=dict)
+    # The keys that lead to the servers.
+    keys: tuple[str, ...] = ("mcpServers",)
+
+
+def usual_files() -> list[Path]:
+    """Those that exist on this machine."""
+    places = [
+        *(
+            Path(name)
+            for name in (".vscode/mcp.json", ".cursor/mcp.json", ".gemini/settings.json", ".mcp.json")
+        ),
+        *(Path.home() / name for name in (".cursor/mcp.json", ".gemini/settings.json")),
+        user_config_path("Claude", False, roaming=True) / "claude_desktop_config.json",
+        user_config_path("Code", False, roaming=True) / "User" / "mcp.json",
+    ]
+    return [place for place in places if place.is_file()]
+
+
+def read_client_config(path: Path) -> ClientConfig:
+    """Raises UsageError."""
+    document = _parse(path)
+    keys, entries = _servers_in(document, path)
+    dialect = _dialect(path, keys, entries)
+    folder = path.absolute().parent
+    in_project = folder.name.lower() in _FOLDERS and folder.parent != Path.home()
+    workspace = folder.parent if in_project else folder if path.name == ".mcp.json" else Path.cwd()
+    config = ClientConfig(dialect, workspace, keys=keys)
+    # Gemini CLI's lists of servers to start and not to start.
+    lists = document["mcp"] if isinstance(document.get("mcp"), dict) else {}
+    allowed, excluded = (
+        each if isinstance(each := lists.get(key), list) else None for key in ("allowed", "excluded")
+    )
+    for name, entry in entries.items():
+        try:
+            server = Server.model_validate(entry)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            config.skipped[name] = f"{'.'.join(map(str, problem['loc'])) or 'its entry'}: {problem['msg']}"
+            continue
+        if server.disabled or name in (excluded or ()) or (allowed and name not in allowed):
+            config.skipped[name] = "the client has it switched off"
+        elif not (server.command or server.url):
+            config.skipped[name] = "it has neither 'command' nor 'url'"
+        elif server.sandboxed:
+            config.skipped[name] = "it would lose the client's sandbox; add it by hand, with 'sandbox'"
+        elif _is_tollhouse(server):
+            config.skipped[name] = "it is Tollhouse already"
+        else:
+            config.servers[name] = server
+    return config
+
+
+def _parse(path: Path) -> Any:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise UsageError(f"{path}: the file is larger than {MAX_BYTES // 2**20} MiB")
+        return json5.loads(data.decode("utf-8-sig"), allow_duplicate_keys=False)
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path}: not UTF-8 text at byte {error.start}; save it as UTF-8") from None
+    except RecursionError:
+        raise UsageError(f"{path}: values are nested too deep") from None
+    except ValueError as error:
+        raise UsageError(
+            f"{path}: not valid JSON: {ascii(str(error).replace('<string>:', 'line '))[1:-1]}"
+        ) from None
+
+
+def _servers_in(document: Any, path: Path) -> tuple[tuple[str, ...], dict[str, Any]]:
+    # The last is VS Code's settings.json.
+    for keys in (("mcpServers",), ("servers",), ("mcp", "servers")):
+        entries = document
+        for key in keys:
+            entries = entries.get(key) if isinstance(entries, dict) else None
+        if isinstance(entries, dict) and entries:
+            return keys, entries
+    raise UsageError(f"{path}: no servers are here; expected them by name under 'mcpServers' or 'servers'")
+
+
+def _dialect(path: Path, keys: tuple[str, ...], entries: dict[str, Any]) -> Dialect:
+    name = path.name.lower()
+    if keys[-1] == "servers":
+        return "vscode"
+    if "claude_desktop" in name:
+        return "claude-desktop"
+    if dialect := _FOLDERS.get(path.absolute().parent.name.lower()):
+        return dialect
+    if name == "settings.json" or "gemini" in name or "'httpUrl'" in str(entries):
+        return "gemini"
+    return "cursor" if "cursor" in name or "${env:" in str(entries) else "portable"
+
+
+def _is_tollhouse(server: Server) -> bool:
+    words = [Path(server.command or "").name, *server.args]
+    return any(
+        word == "tollhouse" and after in ("run", "wrap")
+        for word, after in zip(words, words[1:], strict=False)
+    )

@@ -1,0 +1,104 @@
+"""Ask upstreams for their tools, as each kind of client would."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import structlog
+from structlog.typing import EventDict
+
+from tollhouse.app import logs
+from tollhouse.app.assembly import make_state_dir
+from tollhouse.app.launching import Launcher
+from tollhouse.config.models import Config, PolicyConfig
+from tollhouse.errors import Unavailable
+from tollhouse.executors import Sandboxes
+from tollhouse.policy import open_policy
+from tollhouse.principal import LOCAL_AGENT
+from tollhouse.risk import pin_of
+from tollhouse.secrets import Secrets, read_source
+from tollhouse.upstreams import Upstreams
+
+# A first `npx` or `uvx` downloads the server.
+_ANSWER_SECONDS = 60
+_LAST_WORDS_LENGTH = 300
+_CAPABLE: dict[str, Any] = {"roots": {}, "sampling": {}, "elicitation": {"form": {}, "url": {}}}
+# Each is one start of a server: whether it is asked in the stateless era, and with which capabilities.
+_VISITS: list[tuple[bool, list[dict[str, Any]]]] = [
+    (False, [{}]),
+    (False, [_CAPABLE]),
+    (True, [{}, _CAPABLE]),
+]
+
+# One tool's definitions by their pins. The first is what the plainest client is shown.
+Definitions = dict[str, dict[str, Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    # By upstream, then by tool.
+    tools: dict[str, dict[str, Definitions]] = field(default_factory=dict)
+    # Why each of the other upstreams did not answer.
+    failures: dict[str, str] = field(default_factory=dict)
+
+
+async def survey(config: Config, names: Iterable[str], secrets: Secrets) -> Survey:
+    """Raises UsageError."""
+    last_words = _keep_last_words(secrets)
+    make_state_dir(config)
+    found = Survey()
+    async with contextlib.AsyncExitStack() as closing:
+        # Only a server's sandbox depends on the team's policy, which may be half written.
+        confined = any(upstream.sandbox for upstream in config.upstreams.values())
+        policy = await open_policy(config.policy if confined else PolicyConfig(), config.state_dir / "cache")
+        closing.push_async_callback(policy.close)
+        sandboxes = Sandboxes(config, read_source, secrets.scrub_text, config.file)
+        closing.push_async_callback(sandboxes.close)
+        launcher = Launcher(config, sandboxes, secrets, policy)
+
+        async def ask(name: str) -> None:
+            try:
+                found.tools[name] = await _tools_of(name, config, launcher)
+            except (Unavailable, TimeoutError) as problem:
+                cause = secrets.scrub_text(str(problem)) or f"no answer within {_ANSWER_SECONDS} s"
+                found.failures[name] = cause + (
+                    f"; it last said: {last_words[name]}" if name in last_words else ""
+                )
+
+        await asyncio.gather(*map(ask, names))
+    return found
+
+
+async def _tools_of(name: str, config: Config, launcher: Launcher) -> dict[str, Definitions]:
+    tools: dict[str, Definitions] = {}
+    for stateless, capabilities in _VISITS:
+        # One process at a time, since a server may hold a port or a lock.
+        upstreams = Upstreams(config, launcher)
+        try:
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                lists = await upstreams.survey_as(
+                    name, LOCAL_AGENT.subject, capabilities, stateless=stateless
+                )
+        finally:
+            await upstreams.close()
+        for tool in (tool for shown in lists for tool in shown.values() if tool.name):
+            tools.setdefault(tool.name, {}).setdefault(pin_of(tool.definition), tool.definition)
+    return tools
+
+
+def _keep_last_words(secrets: Secrets) -> dict[str, str]:
+    """Servers chatter on standard error. That is only of interest where one fails."""
+    last_words: dict[str, str] = {}
+
+    def keep(logger: object, level: str, event: EventDict) -> EventDict:
+        if event["event"] == "stderr" and event["line"]:
+            last_words[event["upstream"]] = secrets.scrub_text(event["line"])[:_LAST_WORDS_LENGTH]
+        if level == "info":
+            raise structlog.DropEvent
+        return event
+
+    logs.configure(secrets.scrub_text)
+    structlog.configure([keep, *structlog.get_config()["processors"]])
+    return last_words
