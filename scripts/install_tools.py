@@ -14,6 +14,7 @@ GROUPS = {
     "base": {"opa==1.17.0": ["opa"], "regal==0.39.0": ["regal"], "kubernetes-helm==4.2.0": ["helm"]},
     "postgres": {"postgresql==18.6": ["initdb", "postgres"]},
     "node": {"nodejs==26.10.0": ["node", "npm"]},
+    "vault": {"vault==2.0.1": ["vault"]},
 }
 if sys.platform == "linux":
     GROUPS["base"]["bubblewrap==0.11.1"] = ["bwrap"]
