@@ -18,3 +18,8 @@ refusals contains reason if {
 _upstream := input.upstream if is_string(input.upstream)
 
 _matches(pinned) if pinned.hash == input.tool.pin
+
+_matches(pinned) if {
+	some variant in pinned.variants
+	variant.hash == input.tool.pin
+}

@@ -4,10 +4,12 @@ import data.tollhouse.pins
 
 _refusals(upstream, pin) := refusals if {
 	refusals := pins.refusals with input as {"upstream": upstream, "tool": {"name": "log", "pin": pin}}
-		with data.pins as {"git/log": {"hash": "sha256:aa"}}
+		with data.pins as {"git/log": {"hash": "sha256:aa", "variants": [{"hash": "sha256:cc"}]}}
 }
 
 test_the_pinned_definition_passes if count(_refusals("git", "sha256:aa")) == 0
+
+test_a_pinned_variant_passes if count(_refusals("git", "sha256:cc")) == 0
 
 test_a_changed_definition_is_refused_with_the_way_to_accept_it if {
 	some reason in _refusals("git", "sha256:bb")

@@ -32,7 +32,7 @@ class Launcher:
                 name, upstream.command, upstream.env, sandbox, variables, subject, internal
             )
         else:
-            folder = self._config.file.parent if self._config.file else None
+            folder = upstream.cwd or (self._config.file.parent if self._config.file else None)
             started = child_process(upstream.command, inherited_environment() | upstream.env, folder)
         async with started as process:
             yield process

@@ -29,7 +29,8 @@ from tollhouse.config.yaml_file import Section, mistake, nearest
 class UpstreamConfig(Section):
     url: HttpUrl | None = None
     headers: dict[HeaderName, HeaderValue] = {}
-    command: Annotated[list[Text], Field(min_length=1)] | None = None
+    command: Annotated[list[Expanded], Field(min_length=1)] | None = None
+    cwd: FilePath | None = None
     env: dict[VariableName, Expanded] = {}
     shared: bool = False
     sandbox: SandboxConfig | None = None
@@ -50,6 +51,8 @@ class UpstreamConfig(Section):
             raise mistake("only for an upstream with a 'command'", "env" if self.env else "shared")
         if self.url and self.sandbox:
             raise mistake("only for an upstream with a 'command'", "sandbox")
+        if self.cwd and (self.url or self.sandbox):
+            raise mistake("only for an upstream with a 'command' and no 'sandbox'", "cwd")
         if self.command and self.headers:
             raise mistake("only for an upstream with a 'url'; use 'env'", "headers")
         return self

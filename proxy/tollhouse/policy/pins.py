@@ -10,7 +10,7 @@ from tollhouse.config.yaml_file import Section
 PINS = "pins.yaml"
 
 
-class Pin(Section):
+class Shown(Section):
     hash: Annotated[
         str,
         BeforeValidator(lambda given: str(given).lower()),
@@ -18,6 +18,15 @@ class Pin(Section):
     ]
     # Kept so that a change can be shown. It is no part of the policy.
     definition: dict[str, Any] | None = None
+
+
+class Pin(Shown):
+    # What the server shows to clients of the other era, or with other capabilities.
+    variants: list[Shown] = []
+
+    def as_data(self) -> dict[str, Any]:
+        variants = [{"hash": variant.hash} for variant in self.variants]
+        return {"hash": self.hash} | ({"variants": variants} if variants else {})
 
 
 class Pins(Section):
@@ -30,4 +39,4 @@ class Pins(Section):
     ] = {}
 
     def as_data(self) -> dict[str, Any]:
-        return {"pins": {name: {"hash": pin.hash} for name, pin in self.pins.items()}}
+        return {"pins": {name: pin.as_data() for name, pin in self.pins.items()}}

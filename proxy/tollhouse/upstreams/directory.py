@@ -5,17 +5,19 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from functools import partial
+from typing import Any
 
 from tollhouse.config.models import Config
 from tollhouse.upstreams.catalogue import Tools
 from tollhouse.upstreams.child import Process
 from tollhouse.upstreams.connection import Connection
+from tollhouse.upstreams.dialer import OWN_META, own_hello
 from tollhouse.upstreams.exchange import Chores, Client, own_id
 from tollhouse.upstreams.merged import MergedView
 from tollhouse.upstreams.roll_call import roll_call
 from tollhouse.upstreams.upstream import Upstream
 from tollhouse.upstreams.view import SingleView, View
-from tollhouse.wire import messages
+from tollhouse.wire import messages, protocol
 from tollhouse.wire.messages import Message
 
 _SURVEY_AGAIN_SECONDS = 2
@@ -52,6 +54,27 @@ class Upstreams:
             return connection.catalogue.tools
         finally:
             await connection.close()
+
+    async def survey_as(
+        self, name: str, subject: str, capabilities: list[dict[str, Any]], *, stateless: bool
+    ) -> list[Tools]:
+        """What clients of one era are shown, for each set of capabilities. Raises Unavailable.
+
+        Nothing for the stateless era if the upstream does not speak it: its clients then see the other's.
+        """
+        upstream, shown = self._upstreams[name], []
+        if stateless and not await upstream.speaks_stateless(Client(subject)):
+            return []
+        for each in capabilities:
+            hello = None if stateless else own_hello(each)
+            params = {"_meta": OWN_META | {protocol.CAPABILITIES_KEY: each}} if stateless else {}
+            connection = Connection(upstream, Client(subject, hello=hello, stateless=stateless))
+            try:
+                await connection.catalogue.refresh(messages.request(own_id(), "tools/list", params))
+                shown.append(connection.catalogue.tools)
+            finally:
+                await connection.close()
+        return shown
 
     async def learn_tool_names(self, view: View, cause: Message) -> None:
         """So that `offered_by_several` also counts the upstreams that no client has listed yet."""
