@@ -93,8 +93,8 @@ def _keep_last_words(secrets: Secrets) -> dict[str, str]:
     last_words: dict[str, str] = {}
 
     def keep(logger: object, level: str, event: EventDict) -> EventDict:
-        if event["event"] == "stderr" and event["line"]:
-            last_words[event["upstream"]] = secrets.scrub_text(event["line"])[:_LAST_WORDS_LENGTH]
+        if event["event"] == "stderr" and event["text"]:
+            last_words[event["upstream"]] = secrets.scrub_text(event["text"])[:_LAST_WORDS_LENGTH]
         if level == "info":
             raise structlog.DropEvent
         return event

@@ -1,6 +1,8 @@
 """Read the servers of an MCP client's config."""
 
+import json
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -8,7 +10,6 @@ import json5
 from platformdirs import user_config_path
 from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, ValidationError
 
-from tollhouse.config.values import Text
 from tollhouse.errors import UsageError
 
 # The parser takes a few seconds a megabyte.
@@ -18,19 +19,14 @@ MAX_BYTES = 2**20
 Dialect = Literal["claude-desktop", "cursor", "vscode", "gemini", "portable"]
 
 _FOLDERS: dict[str, Dialect] = {".cursor": "cursor", ".vscode": "vscode", ".gemini": "gemini"}
+Text = Annotated[
+    str, BeforeValidator(lambda given: json.dumps(given) if isinstance(given, int | float) else given)
+]
 _Settings = Annotated[
     dict[str, Text],
     # In VS Code, null takes a variable away.
     BeforeValidator(
-        lambda given: (
-            {
-                key: str(value) if isinstance(value, float) else value
-                for key, value in given.items()
-                if value is not None
-            }
-            if isinstance(given, dict)
-            else given
-        )
+        lambda given: {k: v for k, v in given.items() if v is not None} if isinstance(given, dict) else given
     ),
 ]
 
@@ -162,7 +158,4 @@ def _dialect(path: Path, keys: tuple[str, ...], entries: dict[str, Any]) -> Dial
 
 def _is_tollhouse(server: Server) -> bool:
     words = [Path(server.command or "").name, *server.args]
-    return any(
-        word == "tollhouse" and after in ("run", "wrap")
-        for word, after in zip(words, words[1:], strict=False)
-    )
+    return any(word == "tollhouse" and after in ("run", "wrap") for word, after in pairwise(words))

@@ -33,7 +33,7 @@ def config_text(entries: dict[str, dict[str, Any]], silent: list[str], *, observ
     for name, entry in entries.items():
         block = yaml.safe_dump({name: entry}, sort_keys=False, width=sys.maxsize)
         if name in silent:
-            text += f"  # This one did not answer. Once it does, uncomment it and run `tollhouse pins update {name}`.\n"
+            text += f"  # No answer. Once it works, uncomment it and run `tollhouse pins update {name}`.\n"
         text += textwrap.indent(block, "  # " if name in silent else "  ")
     return text
 

@@ -21,7 +21,7 @@ from tollhouse.config.loading import DEFAULT_FILE, load_config
 from tollhouse.config.models import Config, UpstreamConfig
 from tollhouse.errors import UsageError
 from tollhouse.policy.folder import CONTRACTS
-from tollhouse.policy.pins import PINS
+from tollhouse.policy.pins import PINS, Pin
 from tollhouse.secrets import Secrets
 
 SNIPPET = "client-snippet.json"
@@ -117,6 +117,9 @@ async def _from_client(client: ClientConfig, folder: Path, *, observe: bool) -> 
     if needed:
         report.lines += ["", "No credential was copied. Set these variables wherever Tollhouse runs:"]
         report.lines += [f"  {name}: {variable.meaning}" for name, variable in needed.items()]
+    if later := [name for name in variables.by_name if name not in needed and f"${{{name}}}" in str(entries)]:
+        report.lines += ["", "The servers that are commented out will need:"]
+        report.lines += [f"  {name}: {variables.by_name[name].meaning}" for name in later]
     replaced = ", ".join(written for name, written in written_names.items() if name in found.tools)
     report.lines += ["", f"In the client's config, put this in place of {replaced}:", *snippet.splitlines()]
     report.lines += ["", f"Next: read {folder / 'policy' / CONTRACTS}, then run `tollhouse check -c {file}`."]
@@ -130,7 +133,8 @@ async def _from_client(client: ClientConfig, folder: Path, *, observe: bool) -> 
 def _policy(
     folder: Path, found: Survey, servers: dict[str, Server], secrets: Secrets, report: Report
 ) -> dict[Path, str]:
-    tools, pins = [], {}
+    tools: list[FoundTool] = []
+    pins: dict[str, Pin] = {}
     for upstream, listed in sorted(found.tools.items()):
         server = servers.get(upstream, Server.model_validate({}))
         own = [
