@@ -2,15 +2,17 @@
 
 import asyncio
 import contextlib
+import tempfile
 from collections.abc import AsyncIterator, Awaitable
 from dataclasses import dataclass
+from pathlib import Path
 
 from tollhouse.app import logs
 from tollhouse.app.assembly import check_offers, make_state_dir
 from tollhouse.app.launching import Launcher
 from tollhouse.audit import check_signing_key
 from tollhouse.config.models import Config
-from tollhouse.errors import Unavailable
+from tollhouse.errors import Unavailable, UsageError
 from tollhouse.executors import Sandboxes
 from tollhouse.inbound import Authenticator
 from tollhouse.policy import Policy, open_policy
@@ -49,8 +51,9 @@ async def check(config: Config) -> AsyncIterator[Finding]:
         closing.push_async_callback(policy.close)
         decides = await tried("policy", _policy(config, policy))
         yield decides
-        check_signing_key(config)
-        yield Finding("audit", True, f"records go to {config.audit_dir}")
+        key = check_signing_key(config)
+        _check_writable(config.audit_dir)
+        yield Finding("audit", True, f"records go to {config.audit_dir}; {key}")
         yield await tried("store", _store(config))
         sandboxes = Sandboxes(config, read_source, secrets.scrub_text, config.file)
         closing.push_async_callback(sandboxes.close)
@@ -65,6 +68,13 @@ async def check(config: Config) -> AsyncIterator[Finding]:
             *(tried(f"upstream {name}", _upstream(upstreams, name)) for name in config.upstreams)
         ):
             yield finding
+
+
+def _check_writable(folder: Path) -> None:
+    try:
+        tempfile.TemporaryFile(dir=next(each for each in (folder, *folder.parents) if each.exists())).close()
+    except OSError as problem:
+        raise UsageError(f"audit.dir: {folder} cannot be written: {problem.strerror}") from None
 
 
 async def _policy(config: Config, policy: Policy) -> str:

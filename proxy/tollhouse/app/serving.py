@@ -3,7 +3,10 @@
 import asyncio
 import contextlib
 import gc
+import resource
 import signal
+import sys
+from collections.abc import Callable, Iterator
 
 import structlog
 import uvloop
@@ -14,18 +17,60 @@ from tollhouse.admin import admin_app
 from tollhouse.app.assembly import Tollhouse, assemble
 from tollhouse.config.models import Config
 from tollhouse.errors import UsageError
-from tollhouse.inbound import HttpServer, McpEndpoint, StdioListener
+from tollhouse.inbound import HttpServer, McpEndpoint, Origins, StandardOutput, StdioListener
 
 log = structlog.get_logger()
+
+_OPEN_FILES = 65_536
+
+
+class _Stop:
+    """The first reason to stop starts a drain. A signal after it cuts the drain short."""
+
+    def __init__(self) -> None:
+        self.asked = asyncio.Event()
+        self._insisted = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            # `nohup` has it ignored.
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+                asyncio.get_running_loop().add_signal_handler(number, self._signalled)
+
+    def _signalled(self) -> None:
+        (self._insisted if self.asked.is_set() else self.asked).set()
+
+    def insist(self) -> None:
+        self.asked.set()
+        self._insisted.set()
+
+    async def drain(self, tollhouse: Tollhouse, is_answering: Callable[[], bool]) -> None:
+        await self.asked.wait()
+        log.info("stopping")
+        with _when(self._insisted, tollhouse.sessions.hurry):
+            await tollhouse.drain()
+            await tollhouse.sessions.linger(is_answering)
+
+
+@contextlib.contextmanager
+def _when(event: asyncio.Event, act: Callable[[], None]) -> Iterator[None]:
+    async def follow() -> None:
+        await event.wait()
+        act()
+
+    following = asyncio.create_task(follow())
+    try:
+        yield
+    finally:
+        following.cancel()
 
 
 def serve(config: Config, *, on_stdio: bool) -> None:
     """Raises UsageError."""
+    _allow_many_connections()
     uvloop.run(_serve_stdio(config) if on_stdio else _serve_http(config))
 
 
 async def _serve_http(config: Config) -> None:
-    stop = _stop_on_signal()
+    stop = _Stop()
     # First, so that a taken port leaves no run in the audit log.
     mcp = HttpServer("listen", config.listen, config.limits)
     admin = HttpServer("admin", config.admin, config.limits)
@@ -37,14 +82,13 @@ async def _serve_http(config: Config) -> None:
         for server in (mcp, admin):
             tollhouse.parts.sandboxes.keep_out_of(*server.address)
         _announce(config, mcp=f"http://{mcp.address}/mcp", admin=f"http://{admin.address}")
-        await stop.wait()
-        await tollhouse.drain()
+        await stop.drain(tollhouse, mcp.is_answering)
 
 
 async def _serve_stdio(config: Config) -> None:
-    stop = _stop_on_signal()
+    stop, output = _Stop(), StandardOutput()
     async with assemble(config, on_stdio=True) as tollhouse, contextlib.AsyncExitStack() as closing:
-        listener = StdioListener(tollhouse.sessions, config.limits.message_bytes)
+        listener = StdioListener(tollhouse.sessions, output, config.limits.message_bytes)
         closing.push_async_callback(listener.close)
         addresses = {"mcp": "stdio"}
         # A desktop client starts several at once, so no port is opened that the config does not name.
@@ -52,15 +96,19 @@ async def _serve_stdio(config: Config) -> None:
             try:
                 admin = HttpServer("admin", config.admin, config.limits)
                 await closing.enter_async_context(admin.serving(_admin_app(tollhouse)))
+                tollhouse.parts.sandboxes.keep_out_of(*admin.address)
                 addresses["admin"] = f"http://{admin.address}"
             except UsageError as problem:
                 log.warning("going on without the admin port", cause=str(problem))
         _announce(config, **addresses)
+        if sys.stdin and sys.stdin.isatty():
+            log.warning("waiting for MCP messages: a client should run this command. Ctrl-C stops it")
         reading = asyncio.create_task(listener.serve())
-        reading.add_done_callback(lambda _: stop.set())
-        await stop.wait()
-        await tollhouse.drain()
-        reading.cancel()
+        reading.add_done_callback(lambda _: stop.asked.set())
+        with _when(output.broken, stop.insist):
+            await stop.drain(tollhouse, listener.is_answering)
+        if not reading.cancel():
+            reading.result()
 
 
 def _mcp_app(tollhouse: Tollhouse) -> ASGIApp:
@@ -70,7 +118,7 @@ def _mcp_app(tollhouse: Tollhouse) -> ASGIApp:
         return endpoint
     exposed = ["mcp-session-id", "www-authenticate"]
     return CORSMiddleware(
-        endpoint, config.allowed_origins, ["GET", "POST", "DELETE"], ["*"], expose_headers=exposed
+        endpoint, sorted(Origins(config).listed), ["GET", "POST", "DELETE"], ["*"], expose_headers=exposed
     )
 
 
@@ -78,11 +126,13 @@ def _admin_app(tollhouse: Tollhouse) -> ASGIApp:
     return admin_app(tollhouse.parts.approvals, tollhouse.authenticator.admin, tollhouse.problems)
 
 
-def _stop_on_signal() -> asyncio.Event:
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    return stop
+def _allow_many_connections() -> None:
+    """The usual limit of 256 or 1,024 open files is that of a few hundred clients."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+    if 0 <= soft < wanted:
+        with contextlib.suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _announce(config: Config, **addresses: str) -> None:

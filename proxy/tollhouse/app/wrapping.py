@@ -1,5 +1,6 @@
 """The config that `tollhouse wrap` runs with."""
 
+import itertools
 import os
 import re
 import shutil
@@ -15,6 +16,11 @@ from tollhouse.errors import UsageError
 _RUNNERS = re.compile(
     r"npx|npm|pnpm|bunx?|uvx?|pipx|node|deno|python[\d.]*|docker|podman|run|exec|dlx|tool|env"
 )
+# Their options that take a value, which is no program's name.
+_TAKES_VALUE = re.compile(
+    r"-[cevuw]|--(env|env-file|volume|mount|name|network|user|workdir|from|with|python|project|directory)"
+)
+_PLACES: dict[object, str] = {"[key]": "--name", "headers": "--header", "url": "the URL"}
 
 
 def wrap_config(target: list[str], headers: list[str], policy: Path | None, name: str | None) -> Config:
@@ -27,17 +33,37 @@ def wrap_config(target: list[str], headers: list[str], policy: Path | None, name
     elif headers:
         raise UsageError("--header is for a URL; a command gets this process's environment")
     elif not shutil.which(target[0]):
-        raise UsageError(
-            f"there is no program {target[0]!r} on PATH; give its full path, or a URL with http(s)://"
-        )
+        raise UsageError(_why_no_program(target[0]))
     else:
-        upstream = {"command": target, "env": {key: value for key, value in os.environ.items() if key}}
+        # The child gets PWD anyway, and by that name its value would be scrubbed as a password.
+        env = {key: value for key, value in os.environ.items() if key not in ("", "PWD")}
+        upstream = {"command": target, "env": env}
     given = {"upstreams": {name or upstream_name(target): upstream}, "policy": {"path": policy}}
     try:
         return Config.model_validate(given, context={"expand": "url" in upstream})
     except ValidationError as error:
         problem = error.errors()[0]
-        raise UsageError(f"{'.'.join(map(str, problem['loc'][2:])) or '--name'}: {problem['msg']}") from None
+        place = problem["loc"][2:]
+        where = _PLACES.get(place[0], place[0]) if place else "--policy"
+        named = f" {place[1]!r}" if len(place) == 2 else ""
+        raise UsageError(f"{where}{named}: {problem['msg']}") from None
+
+
+def _why_no_program(word: str) -> str:
+    # The word may hold a credential, so only a plain one is repeated.
+    if re.match(r"\w+=", word):
+        return "set a variable in the client's 'env', or before 'tollhouse', not in the command"
+    if Path(word).is_file():
+        if os.access(word, os.X_OK):
+            return f"{word!r} is not on PATH; give it as ./{word}"
+        return f"{word!r} is not executable; put what runs it first: tollhouse wrap -- python server.py"
+    if " " in word:
+        return "no program has that name; give each word of the command as an argument of its own"
+    if re.search(r"://|:\d|^[\w-]+(\.[\w-]+)+/", word):
+        return "a URL must start with http:// or https://"
+    return (
+        f"there is no program {word!r} on PATH; give its full path, since a desktop client has a short PATH"
+    )
 
 
 def _header(line: str) -> tuple[str, str]:
@@ -54,8 +80,8 @@ def upstream_name(target: list[str]) -> str:
     else:
         programs = (
             Path(word).name.partition("@")[0]
-            for word in target
-            if not word.startswith("-") and "=" not in word
+            for before, word in itertools.pairwise(["", *target])
+            if not (re.search(r"^-|=|://", word) or _TAKES_VALUE.fullmatch(before))
         )
         word = next((each for each in programs if not _RUNNERS.fullmatch(each)), "")
     return (

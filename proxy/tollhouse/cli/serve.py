@@ -25,7 +25,16 @@ def run(config_file: Path | None, stdio: bool) -> None:
     serve(config, on_stdio=stdio)
 
 
-@click.command()
+class _Wrap(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            advice = "If it is the server's, put '--' before the command: tollhouse wrap -- COMMAND..."
+            raise click.UsageError(f"{error.format_message()}\n{advice}", ctx) from None
+
+
+@click.command(cls=_Wrap)
 @click.option(
     "--policy", type=click.Path(path_type=Path), help="A policy folder or bundle.  [default: stock]"
 )

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo
+from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo
 from yarl import URL
 
 from tollhouse.config.yaml_file import mistake
@@ -35,13 +35,16 @@ def _address(value: Any) -> Address:
 
 
 def _beside_file(path: Path, info: ValidationInfo) -> Path:
+    if "\0" in str(path):
+        raise mistake("expected a path without a NUL character")
     folder: Path = (info.context or {}).get("folder") or Path.cwd()
-    return folder / path.expanduser()
-
-
-def _text(value: Any) -> Any:
-    # People write `PORT: 8080` and `DEBUG: true` without quotes.
-    return str(value).lower() if isinstance(value, bool | int) else value
+    try:
+        return (
+            folder
+            / Path(_expand(str(path), info) if _expands(info) else _expand_known(str(path))).expanduser()
+        )
+    except RuntimeError:
+        raise mistake(f"the home folder {path.parts[0]} is not known") from None
 
 
 def matching(pattern: str, expected: str) -> AfterValidator:
@@ -53,18 +56,30 @@ def matching(pattern: str, expected: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _expands(info: ValidationInfo) -> bool:
+    # Commands that only read the log or the store must work without the proxy's environment.
+    return bool((info.context or {}).get("expand"))
+
+
 def _expand(value: str, info: ValidationInfo) -> str:
     def lookup(match: re.Match[str]) -> str:
+        if match[0] == "$${":
+            return "${"
+        if not re.fullmatch(r"\w+", match[1]):
+            raise mistake("only ${NAME} is filled in, without a default or a prefix")
         if match[1] not in os.environ:
             raise mistake(f"the environment variable {match[1]} is not set")
         return os.environ[match[1]]
 
-    # Commands that only read the log or the store must work without the proxy's environment.
-    return re.sub(r"\$\{(\w+)\}", lookup, value) if (info.context or {}).get("expand") else value
+    return re.sub(r"\$\$\{|\$\{([^{}]*)\}", lookup, value) if _expands(info) else value
+
+
+def _expand_known(value: str) -> str:
+    return re.sub(r"\$\{(\w+)\}", lambda match: os.environ.get(match[1], match[0]), value)
 
 
 def _http_url(value: str, info: ValidationInfo) -> str:
-    if "${" in value and not (info.context or {}).get("expand"):
+    if "${" in value and not _expands(info):
         return value
     try:
         url = URL(value)
@@ -77,7 +92,7 @@ def _http_url(value: str, info: ValidationInfo) -> str:
 
 
 FilePath = Annotated[Path, AfterValidator(_beside_file)]
-Text = Annotated[str, BeforeValidator(_text), matching(r"[^\x00]*", "text without a NUL character")]
+Text = Annotated[str, matching(r"[^\x00]*", "text without a NUL character")]
 Expanded = Annotated[Text, AfterValidator(_expand)]
 HeaderName = Annotated[str, matching(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+", "an HTTP header name")]
 HeaderValue = Annotated[Expanded, matching(r"[^\x00-\x08\x0a-\x1f\x7f]*", "a header value on one line")]

@@ -17,6 +17,8 @@ MAX_DEPTH = 50
 # Aliases let a small file stand for a huge one.
 MAX_VALUES = 500_000
 
+_TEXT_TAG = "tag:yaml.org,2002:str"
+
 ModelT = TypeVar("ModelT", bound=BaseModel)
 
 
@@ -77,11 +79,25 @@ def _fixed_words(model: type[BaseModel]) -> dict[str, tuple[set[str], bool]]:
 def load_model(path: Path, model: type[ModelT], context: dict[str, Any] | None = None) -> ModelT:
     """Raises UsageError. An empty file is an empty mapping."""
     root, document = _parse(path)
-    try:
-        return model.model_validate({} if document is None else document, context=context)
-    except ValidationError as error:
-        problems = dict.fromkeys(_describe(path, root, problem) for problem in error.errors())
-        raise UsageError("\n".join(problems)) from None
+    while True:
+        try:
+            return model.model_validate({} if document is None else document, context=context)
+        except ValidationError as error:
+            if not (root and _take_as_written(root, error)):
+                problems = dict.fromkeys(_describe(path, root, problem) for problem in error.errors())
+                raise UsageError("\n".join(problems)) from None
+            document = yaml.CSafeLoader("").construct_document(root)
+
+
+def _take_as_written(root: yaml.Node, error: ValidationError) -> bool:
+    """Where text is expected, `0755`, `3.10` and `off` are that text, not what YAML makes of them."""
+    changed = False
+    for problem in error.errors():
+        if problem["type"] in ("string_type", "path_type"):
+            node = _locate(root, problem["loc"])[2]
+            if isinstance(node, yaml.ScalarNode) and node.value and node.tag != _TEXT_TAG:
+                node.tag, changed = _TEXT_TAG, True
+    return changed
 
 
 def _parse(path: Path) -> tuple[yaml.Node | None, Any]:
@@ -103,10 +119,12 @@ def _parse(path: Path) -> tuple[yaml.Node | None, Any]:
         # The error's own text would quote the line, which may hold a credential.
         mark = error.problem_mark
         line = mark.line + 1 if mark else 1
-        has_tab = any(text.lstrip(b" ").startswith(b"\t") for text in data.splitlines()[line - 1 : line])
-        cause = (
-            "indent with spaces, not tabs" if has_tab else f"{error.context or ''} {error.problem}".strip()
-        )
+        text = b"".join(data.splitlines()[line - 1 : line])
+        cause = f"{error.context or ''} {error.problem}".strip()
+        if text.lstrip(b" ").startswith(b"\t"):
+            cause = "indent with spaces, not tabs"
+        elif "flow" in cause and b"${" in text:
+            cause = "inside { } or [ ], put a value that has ${NAME} in quotes"
         raise UsageError(f"{path}:{line}: not valid YAML: {cause}") from None
     except yaml.reader.ReaderError as error:
         raise UsageError(f"{path}: not UTF-8 text at byte {error.position}: {error.reason}") from None
@@ -144,27 +162,30 @@ def _check_keys(path: Path, root: yaml.Node) -> None:
                 lines[key.value] = line
                 if key.value != "<<":
                     # YAML 1.1 would read the keys `on`, `no` and `404` as other types.
-                    key.tag = "tag:yaml.org,2002:str"
+                    key.tag = _TEXT_TAG
                 nodes.append(value)
 
 
 def _describe(path: Path, root: yaml.Node | None, problem: ErrorDetails) -> str:
-    line, keys = _locate(root, (*problem["loc"], *problem.get("ctx", {}).get("path", ())))
+    line, keys, _ = _locate(root, (*problem["loc"], *problem.get("ctx", {}).get("path", ())))
     message = problem["msg"].removeprefix("Value error, ")
     if problem["type"] == "missing":
         message = f"the key {problem['loc'][-1]!r} is required"
     elif problem["type"] in ("model_type", "dict_type"):
         message = "expected keys and values here"
+    elif problem["type"] == "list_type":
+        message = "expected a list, such as [first, second]"
     where = ".".join(key if key.isprintable() else repr(key) for key in keys)
     return f"{path}:{line}: {where + ': ' if where else ''}{message}"
 
 
-def _locate(node: yaml.Node | None, location: Sequence[str | int]) -> tuple[int, list[str]]:
-    """The line and the keys as written. Steps that are not in the file, such as a union's arm, drop out."""
+def _locate(node: yaml.Node | None, location: Sequence[str | int]) -> tuple[int, list[str], yaml.Node | None]:
+    """The line, the keys as written and the value. Steps not in the file, such as a union's arm, drop out."""
     line, keys = 1, []
     for step in location:
         if isinstance(node, yaml.MappingNode):
-            pairs = [pair for pair in node.value if pair[0].value.lower() == str(step).lower()]
+            # Backwards, since a mapping's own keys come after those that `<<` brought.
+            pairs = [pair for pair in node.value[::-1] if pair[0].value.lower() == str(step).lower()]
             if pairs:
                 key, node = next((pair for pair in pairs if pair[0].value == step), pairs[0])
                 line = key.start_mark.line + 1
@@ -173,4 +194,4 @@ def _locate(node: yaml.Node | None, location: Sequence[str | int]) -> tuple[int,
             node = node.value[step]
             line = node.start_mark.line + 1
             keys.append(str(step))
-    return line, keys
+    return line, keys, node

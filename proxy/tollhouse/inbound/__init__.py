@@ -3,7 +3,18 @@
 from tollhouse.inbound.auth import Authenticator
 from tollhouse.inbound.endpoint import McpEndpoint
 from tollhouse.inbound.http_server import HttpServer
+from tollhouse.inbound.origins import Origins
 from tollhouse.inbound.sessions import Sessions
+from tollhouse.inbound.standard_streams import StandardOutput, write_all
 from tollhouse.inbound.stdio import StdioListener
 
-__all__ = ["Authenticator", "HttpServer", "McpEndpoint", "Sessions", "StdioListener"]
+__all__ = [
+    "Authenticator",
+    "HttpServer",
+    "McpEndpoint",
+    "Origins",
+    "Sessions",
+    "StandardOutput",
+    "StdioListener",
+    "write_all",
+]

@@ -7,7 +7,7 @@ from tollhouse.inbound.response import Response
 from tollhouse.inbound.session import Session
 from tollhouse.inbound.streams import Stream
 from tollhouse.principal import Principal
-from tollhouse.wire import framing
+from tollhouse.wire import framing, protocol
 from tollhouse.wire import headers as mcp_headers
 from tollhouse.wire.messages import Message
 
@@ -77,5 +77,7 @@ class HttpCall:
         self._request.left = True
         # Within a session MCP does not take a lost connection for a cancellation.
         unopened = self._session.client.hello is None or self._request.message.method == "initialize"
-        if self._task and (unopened or self._request.held):
+        # But what is not gated has no timeout, and nobody can come back for its answer.
+        orphaned = self._stream is None and self._request.message.method not in protocol.GATED
+        if self._task and (unopened or orphaned or self._request.held):
             self._task.cancel("its client left")

@@ -11,8 +11,8 @@ from tollhouse.config.values import Address
 class Origins:
     def __init__(self, config: Config) -> None:
         self._on_loopback = config.listen.is_loopback
-        self._hosts = {host.lower() for host in config.allowed_hosts}
-        self._origins = {origin.lower().rstrip("/") for origin in config.allowed_origins}
+        self._hosts = {host.lower().removeprefix("[").removesuffix("]") for host in config.allowed_hosts}
+        self.listed = {origin.lower().rstrip("/") for origin in config.allowed_origins}
         self.objection = lru_cache(64)(self._objection)
 
     def _objection(self, host: str, origin: str | None) -> str | None:
@@ -21,7 +21,7 @@ class Origins:
         # Beyond loopback a server has names that we cannot know, unless the operator lists them.
         if not (is_listed or _is_loopback(name) or not (self._on_loopback or self._hosts)):
             return "this Host is not allowed; add it to 'allowed_hosts'"
-        if origin is None or origin.lower() in self._origins:
+        if origin is None or origin.lower() in self.listed:
             return None
         if self._on_loopback and _is_loopback(_host_in(origin)):
             return None

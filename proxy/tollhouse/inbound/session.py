@@ -1,17 +1,16 @@
 """One client's conversation, on either transport."""
 
 import asyncio
-import contextlib
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from functools import partial
+from typing import Any
 
-from tollhouse.errors import Unavailable
 from tollhouse.gate import Caller, Relay, Request
 from tollhouse.inbound.questions import Questions
 from tollhouse.inbound.streams import Stream
 from tollhouse.principal import Principal
-from tollhouse.upstreams import Client, Exchange, Origin, Upstreams, decline
+from tollhouse.upstreams import Chores, Client, Exchange, Origin, Upstreams, decline
 from tollhouse.wire import messages, protocol
 from tollhouse.wire.messages import Message
 
@@ -19,6 +18,8 @@ from tollhouse.wire.messages import Message
 Outlet = Callable[[Message], Awaitable[bool]]
 
 _TRACE_HEADERS = ("traceparent", "tracestate")
+# How long a notification, or an answer to a question, waits for an upstream that does not take it.
+_SENDING_SECONDS = 30
 
 
 async def no_outlet(message: Message) -> bool:
@@ -53,6 +54,9 @@ class Session:
         self.running: dict[asyncio.Task[object], Request] = {}
         self._relay = relay
         self._questions = Questions()
+        # Requests that we are ending ourselves, and why.
+        self._cut_off: dict[asyncio.Task[object], str] = {}
+        self._chores = Chores()
 
     @property
     def is_working(self) -> bool:
@@ -60,7 +64,11 @@ class Session:
 
     @property
     def is_attended(self) -> bool:
-        return bool(self.permanent or self.running or (self.stream and self.stream.is_attached))
+        # A gated call ends by its timeout; any other request could wait for ever.
+        awaited = any(
+            not each.left or each.message.method in protocol.GATED for each in self.running.values()
+        )
+        return bool(self.permanent or awaited or (self.stream and self.stream.is_attached))
 
     def caller(self, principal: Principal) -> Caller:
         # A later token of the same subject may have other groups.
@@ -72,7 +80,7 @@ class Session:
         return Request(message, Exchange(sink, traced), headers)
 
     async def answer(self, principal: Principal, request: Request) -> Message | None:
-        """Runs in the current task. None when it was cancelled."""
+        """Runs in the current task. None when the client cancelled it."""
         task = asyncio.current_task()
         assert task is not None
         self.running[task] = request
@@ -80,21 +88,26 @@ class Session:
             return await self._relay.answer(self.caller(principal), request)
         except asyncio.CancelledError:
             task.uncancel()
-            return None
+            return _last_word(request, self._cut_off[task]) if task in self._cut_off else None
         finally:
+            self._cut_off.pop(task, None)
             del self.running[task]
             self.used_at = time.monotonic()
 
     async def take(self, message: Message) -> None:
         """A notification, or the answer to a server's question."""
         self.used_at = time.monotonic()
-        with contextlib.suppress(Unavailable):
-            if message.method is None:
-                await self._questions.answer(message)
-            elif message.method == "notifications/cancelled":
-                self._cancel(message)
-            elif self.client.alone and message.method.startswith("notifications/"):
-                await self.view.send(message)
+        if message.method in (None, protocol.PROGRESS):
+            await self._send(self._questions.answer(message))
+        elif message.method == "notifications/cancelled":
+            self._cancel(message)
+        elif self.client.alone and str(message.method).startswith("notifications/"):
+            await self._send(self.view.send(message))
+
+    async def _send(self, sending: Coroutine[Any, Any, None]) -> None:
+        task = self._chores.start(sending)
+        await asyncio.wait([task], timeout=_SENDING_SECONDS)
+        task.cancel()
 
     def _cancel(self, cancellation: Message) -> None:
         id, reason = cancellation.params.get("requestId"), cancellation.params.get("reason")
@@ -108,11 +121,17 @@ class Session:
         for task, request in self.running.items():
             request.left = True
             if request.held:
-                task.cancel("its client left")
+                self._cut(task, "its client left")
+
+    def _cut(self, task: asyncio.Task[object], reason: str) -> None:
+        if task not in self._cut_off:
+            self._cut_off[task] = reason
+            task.cancel(reason)
 
     async def announce_tools(self) -> None:
         if self.client.hello:
             await self.outlet(messages.notification(protocol.TOOLS_CHANGED))
+        await self._relay.announce_tools(self.view)
 
     async def _hear(self, message: Message, origin: Origin) -> None:
         await self._relay.pass_on(
@@ -133,11 +152,21 @@ class Session:
             )
         return None
 
-    async def close(self) -> None:
+    async def close(self, reason: str) -> None:
         if self.stream:
             self.stream.abandon()
         for task in self.running:
-            task.cancel("its session ended")
+            self._cut(task, reason)
         while self.running:
             await asyncio.sleep(0.01)
+        await self._chores.close()
         await self.view.close()
+
+
+def _last_word(request: Request, reason: str) -> Message:
+    """Without an answer, a client waits until its own timeout."""
+    id = request.message.id
+    if request.message.method == "subscriptions/listen":
+        return messages.result(id, {"resultType": "complete", "_meta": {protocol.SUBSCRIPTION_KEY: id}})
+    doubt = ". It may have taken effect: check before you repeat it" if request.exchange.sent else ""
+    return messages.error(id, protocol.INTERNAL_ERROR, f"The request was cancelled because {reason}{doubt}")

@@ -1,9 +1,10 @@
 """Every open session: how many there may be, whose each is, and when it ends."""
 
 import asyncio
+import math
 import secrets
 import time
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 from tollhouse.config.models import LimitsConfig
 from tollhouse.gate import Relay
@@ -15,6 +16,8 @@ from tollhouse.wire.messages import Message, ProtocolError
 
 # Many clients leave without ending their session. At the limit, one this idle makes room.
 _EVICT_AFTER_SECONDS = 300
+# For the answers to calls that a drain cut off.
+_LAST_WORDS_SECONDS = 0.5
 
 
 class Sessions:
@@ -23,6 +26,7 @@ class Sessions:
         self.upstreams = upstreams
         self.draining = False
         self._limits = limits
+        self._deadline = math.inf
         self._open: dict[Hashable, Session] = {}
         self._chores = Chores()
         self._sweeper = asyncio.create_task(self._sweep())
@@ -55,9 +59,9 @@ class Sessions:
             )
         return self._open[key]
 
-    def end(self, key: Hashable) -> None:
+    def end(self, key: Hashable, reason: str = "its session ended") -> None:
         if session := self._open.pop(key, None):
-            self._chores.start(session.close())
+            self._chores.start(session.close(reason))
 
     def announce_tools(self) -> None:
         for session in self._open.values():
@@ -85,9 +89,18 @@ class Sessions:
         """Lets the calls in flight end, for `drain_seconds` at most, then ends every session."""
         self.draining = True
         self._sweeper.cancel()
-        deadline = time.monotonic() + self._limits.drain_seconds
-        while time.monotonic() < deadline and any(session.is_working for session in self._open.values()):
-            await asyncio.sleep(0.02)
+        self._deadline = min(self._deadline, time.monotonic() + self._limits.drain_seconds)
+        await self.linger(lambda: any(session.is_working for session in self._open.values()), 0)
         for key in list(self._open):
-            self.end(key)
+            self.end(key, "Tollhouse is shutting down")
         await self._chores.close(grace_seconds=5)
+
+    def hurry(self) -> None:
+        """Uses up the time that a drain has."""
+        self._deadline = 0
+
+    async def linger(self, is_busy: Callable[[], bool], at_least: float = _LAST_WORDS_SECONDS) -> None:
+        """Waits while `is_busy`, within the drain's time."""
+        earliest = time.monotonic() + at_least
+        while is_busy() and time.monotonic() < max(earliest, self._deadline):
+            await asyncio.sleep(0.02)

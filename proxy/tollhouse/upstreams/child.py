@@ -2,17 +2,20 @@
 
 import asyncio
 import contextlib
+import marshal
 import os
 import signal
-import subprocess
-import threading
+import socket
+import sys
+from asyncio.subprocess import SubprocessStreamProtocol
 from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Protocol
+from typing import Protocol
 
-# Leads the server's process group. Its input closes however Tollhouse ends, SIGKILL included.
-_WATCHDOG = ("/bin/sh", "-c", "trap '' TERM INT HUP; read _; kill -TERM 0; sleep 0.5; kill -KILL 0")
-_EXIT_SECONDS = 1.0
+_KEEPER = (sys.executable, "-I", "-S", str(Path(__file__).with_name("keeper.py")))
+_BUFFER_BYTES = 64 * 1024
+_EXIT_SECONDS = 1
+_KEEPER_SECONDS = 5
 _INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR", "TZ", "LANG", "LANGUAGE")
 
 
@@ -30,43 +33,14 @@ def inherited_environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name in _INHERITED or name.startswith("LC_")}
 
 
-class _Child:
-    def __init__(self, process: subprocess.Popen[bytes]) -> None:
-        self.stdin: asyncio.StreamWriter | None = None
-        self.stdout = asyncio.StreamReader()
-        self.stderr = asyncio.StreamReader()
-        self._process = process
-        self._loop = asyncio.get_running_loop()
-        self._exited = asyncio.Event()
-        threading.Thread(target=self._reap, daemon=True).start()
-
-    def _reap(self) -> None:
-        self._process.wait()
-        with contextlib.suppress(RuntimeError):
-            self._loop.call_soon_threadsafe(self._exited.set)
-
-    async def connect(self, pipes: contextlib.ExitStack) -> None:
-        async def read(pipe: IO[bytes] | None, reader: asyncio.StreamReader) -> None:
-            transport, _ = await self._loop.connect_read_pipe(
-                lambda: asyncio.StreamReaderProtocol(reader), pipe
-            )
-            pipes.callback(transport.close)
-
-        await read(self._process.stdout, self.stdout)
-        await read(self._process.stderr, self.stderr)
-        transport, flow = await self._loop.connect_write_pipe(
-            lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader()), self._process.stdin
-        )
-        self.stdin = asyncio.StreamWriter(transport, flow, None, self._loop)
-        pipes.callback(lambda: None if transport.is_closing() else transport.abort())
+class _Server:
+    def __init__(self, keeper: asyncio.subprocess.Process, reports: asyncio.StreamReader) -> None:
+        self.stdin, self.stdout, self.stderr = keeper.stdin, keeper.stdout, keeper.stderr
+        self._status = asyncio.create_task(_next_number(reports))
 
     async def wait(self) -> int:
-        await self._exited.wait()
-        return self._process.returncode
-
-    async def wait_briefly(self) -> None:
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self.wait(), _EXIT_SECONDS)
+        status = await asyncio.shield(self._status)
+        return -signal.SIGKILL if status is None else status
 
 
 @contextlib.asynccontextmanager
@@ -74,22 +48,46 @@ async def child_process(
     command: Sequence[str], env: Mapping[str, str], folder: Path | None
 ) -> AsyncIterator[Process]:
     """Raises OSError. Ends it as MCP says: close its input, then SIGTERM, then SIGKILL."""
-    pipe, null = subprocess.PIPE, subprocess.DEVNULL
-    # uvloop's subprocesses cannot join a process group.
-    with (
-        subprocess.Popen(_WATCHDOG, stdin=pipe, stdout=null, stderr=null, process_group=0) as watchdog,
-        contextlib.ExitStack() as cleanup,
-    ):
-        cleanup.callback(os.killpg, watchdog.pid, signal.SIGKILL)
-        child = _Child(
-            subprocess.Popen(
-                command, stdin=pipe, stdout=pipe, stderr=pipe, env=env, cwd=folder, process_group=watchdog.pid
+    loop = asyncio.get_running_loop()
+    async with contextlib.AsyncExitStack() as closing:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            reports, line = await asyncio.open_connection(sock=ours)
+            closing.callback(line.close)
+            transport, streams = await loop.subprocess_exec(
+                lambda: SubprocessStreamProtocol(_BUFFER_BYTES, loop),
+                *_KEEPER,
+                str(theirs.fileno()),
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
             )
-        )
-        await child.connect(cleanup)
-        yield child
-        if child.stdin:
-            child.stdin.close()
-        await child.wait_briefly()
-        os.killpg(watchdog.pid, signal.SIGTERM)
-        await child.wait_briefly()
+        keeper = asyncio.subprocess.Process(transport, streams, loop)
+
+        @closing.push_async_callback
+        async def dismiss() -> None:
+            line.close()
+            await _wait_for(keeper, _KEEPER_SECONDS)
+            transport.close()
+
+        variables = {"PWD": str(folder or os.environ.get("PWD", "/")), **env}
+        line.write(marshal.dumps((list(command), variables, str(folder) if folder else None)))
+        if (failure := await _next_number(reports)) != 0:
+            cause = os.strerror(failure) if failure else "its keeper failed"
+            raise OSError(failure, cause, command[0])
+        yield (server := _Server(keeper, reports))
+        if server.stdin:
+            server.stdin.close()
+        await _wait_for(server, _EXIT_SECONDS)
+
+
+async def _next_number(reports: asyncio.StreamReader) -> int | None:
+    """None if the keeper has gone."""
+    try:
+        return int(await reports.readline())
+    except (OSError, ValueError):
+        return None
+
+
+async def _wait_for(process: Process, seconds: float) -> None:
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(process.wait(), seconds)

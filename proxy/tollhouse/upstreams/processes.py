@@ -17,6 +17,7 @@ Launcher = Callable[[str], AbstractAsyncContextManager[Process]]
 
 _STEADY_SECONDS = 10
 _MAX_BACK_OFF_SECONDS = 30
+_FORGET_SECONDS = 2 * _MAX_BACK_OFF_SECONDS
 # A call waits this long for a restart, and is refused where it would wait longer.
 _WAIT_SECONDS = 1
 _EVICT_AFTER_SECONDS = 60
@@ -47,9 +48,11 @@ class Processes:
 
     def _count_crash(self, subject: str, link: StdioLink) -> None:
         now = time.monotonic()
-        count, last = self._crashes.get(subject, (0, now))
-        in_a_row = now - link.started_at < _STEADY_SECONDS and now - last < 2 * _MAX_BACK_OFF_SECONDS
-        self._crashes[subject] = (count + 1 if in_a_row else 1, now)
+        self._crashes = {
+            key: crash for key, crash in self._crashes.items() if now - crash[1] < _FORGET_SECONDS
+        }
+        count, _ = self._crashes.get(subject, (0, now))
+        self._crashes[subject] = (count + 1 if now - link.started_at < _STEADY_SECONDS else 1, now)
 
     async def _back_off(self, subject: str) -> None:
         count, last = self._crashes.get(subject, (0, 0))

@@ -8,7 +8,7 @@ from contextlib import AbstractAsyncContextManager
 
 import structlog
 
-from tollhouse.errors import Unavailable
+from tollhouse.errors import TollhouseError, Unavailable
 from tollhouse.upstreams.child import Process
 from tollhouse.upstreams.exchange import Sink
 from tollhouse.upstreams.multiplexer import Multiplexer
@@ -18,8 +18,9 @@ from tollhouse.wire.messages import Message
 log = structlog.get_logger()
 
 _CHUNK = 256 * 1024
-_LOG_LINE_BYTES = 16 * 1024
-_LOG_LINES_PER_SECOND = 200
+_LOG_LINE_BYTES = 32 * 1024
+_LOG_BYTES_PER_SECOND = 64 * 1024
+_LOG_PAUSE_SECONDS = 0.02
 
 
 class StdioLink(Multiplexer):
@@ -58,12 +59,14 @@ class StdioLink(Multiplexer):
                 assert process.stderr is not None
                 self._stdin = process.stdin
                 self._started.set()
-                self._chores.start(self._pass_on_log(process.stderr))
+                logging = self._chores.start(self._pass_on_log(process.stderr))
                 self._chores.start(self._watch(process, self._chores.start(self._read(process.stdout))))
                 await self._stop.wait()
+            # Its last words often say why it ended.
+            await asyncio.wait([logging], timeout=0.5)
         except OSError as problem:
             self._crash(f"could not be started: {problem.strerror}: {problem.filename}")
-        except Unavailable as problem:
+        except TollhouseError as problem:
             self._crash(f"could not be started: {problem}")
         finally:
             self.stop()
@@ -75,7 +78,7 @@ class StdioLink(Multiplexer):
         await asyncio.wait((reading, exiting), return_when=asyncio.FIRST_COMPLETED)
         # Its last answer may still be in the pipe, or its status not yet known.
         await asyncio.wait((reading, exiting), timeout=0.5)
-        self._crash(f"exited with status {exiting.result()}" if exiting.done() else "closed its output")
+        self._crash(_ending(exiting.result()) if exiting.done() else "closed its output")
 
     def _crash(self, what: str) -> None:
         if self.alive:
@@ -95,18 +98,26 @@ class StdioLink(Multiplexer):
                     await self._take(line)
 
     async def _pass_on_log(self, stderr: asyncio.StreamReader) -> None:
+        """The lines that come together are one event, so that a secret of several lines is found whole."""
         lines = LineSplitter(_LOG_LINE_BYTES)
-        second, count = 0, 0
-        while chunk := await stderr.read(_CHUNK):
+        second, spent, ended = 0, 0, False
+        while not ended:
+            chunk = await stderr.read(1)
+            await asyncio.sleep(_LOG_PAUSE_SECONDS)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(0):
+                    chunk += await stderr.read(_LOG_BYTES_PER_SECOND)
+            ended = not chunk
+            whole = (
+                b"(a long line is left out)" if line is None else line for line in lines.feed(chunk or b"\n")
+            )
+            text = b"\n".join(whole).decode(errors="replace").rstrip()
             if second != (now := int(time.monotonic())):
-                second, count = now, 0
-            for line in lines.feed(chunk):
-                count += 1
-                if count > _LOG_LINES_PER_SECOND:
-                    break
-                text = "(a long line is left out)" if line is None else line.decode(errors="replace").rstrip()
-                log.info("stderr", upstream=self.name, line=text)
-            await asyncio.sleep(0)
+                second, spent = now, 0
+            if text and spent < _LOG_BYTES_PER_SECOND:
+                log.info("stderr", upstream=self.name, text=text)
+                if (spent := spent + len(text)) >= _LOG_BYTES_PER_SECOND:
+                    log.warning("the rest of this second's stderr is left out", upstream=self.name)
 
     async def _write(self, message: Message, headers: Mapping[str, str]) -> None:
         self.used_at = time.monotonic()
@@ -117,3 +128,7 @@ class StdioLink(Multiplexer):
                 if self._stdin and not self._stdin.is_closing():
                     await self._stdin.drain()
                     self._stdin.write(message.line + b"\n")
+
+
+def _ending(status: int) -> str:
+    return f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"

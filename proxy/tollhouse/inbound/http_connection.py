@@ -1,0 +1,130 @@
+"""One client's connection, with the limits that uvicorn leaves to others."""
+
+import asyncio
+from http import HTTPStatus
+from typing import Any
+
+import httptools
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from tollhouse.config.models import LimitsConfig
+
+
+class HttpConnection(HttpToolsProtocol):
+    """Takes one request at a time. Drops a client whose headers are too large, or that stalls."""
+
+    def __init__(self, limits: LimitsConfig, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._limits = limits
+        # Bytes since the parser last handed anything on: a head, or a chunked body's trailers.
+        self._buffered = 0
+        self._steps = 0
+        self._receiving = True
+        # No further request is taken. Input is still read: closing on unread input can lose the response.
+        self._deaf = False
+        self._progress: object = 0, 0
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._timer = self.loop.call_later(self._limits.stall_seconds, self._check_progress)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._timer.cancel()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        self._unset_keepalive_if_required()
+        # In slices, so that the limit holds wherever a head ends in what one read brings.
+        while data and not self._deaf:
+            room = self._limits.header_kb * 1024 - self._buffered
+            if room <= 0:
+                size = f"{self._limits.header_kb} KiB (limits.header_kb)"
+                return self._refuse(431, f"The request's headers are larger than {size}")
+            self._buffered += min(room, len(data))
+            try:
+                self.parser.feed_data(data[:room])
+                data = data[room:]
+            except httptools.HttpParserUpgrade as upgrade:
+                data = self._without_upgrade() + data[upgrade.args[0] :]
+            except httptools.HttpParserError:
+                return self._refuse(400, "This is not a valid HTTP/1.1 request; the port does not speak TLS")
+        return None
+
+    def _without_upgrade(self) -> bytes:
+        """Java's client offers HTTP/2 with a request, and the parser then skips its body. So start again."""
+        if self._deaf or self.parser.get_method() == b"CONNECT":
+            self._refuse(400, "CONNECT is not supported")
+            return b""
+        start = b"%b %b HTTP/1.1" % (self.parser.get_method(), self.url)
+        self.parser, self._buffered = httptools.HttpRequestParser(self), 0
+        kept = [name + b": " + value for name, value in self.headers if name != b"upgrade"]
+        return b"\r\n".join([start, *kept, b"", b""])
+
+    @property
+    def is_answering(self) -> bool:
+        return self.cycle is not None and not self.cycle.response_complete
+
+    def on_message_begin(self) -> None:
+        # uvicorn would queue pipelined requests without a bound. HTTP has the client repeat them.
+        if self.is_answering:
+            self._deaf, self.cycle.keep_alive = True, False
+        elif self.transport.get_write_buffer_size():
+            self._deaf = True
+            self.transport.close()
+        else:
+            self._receiving = True
+        super().on_message_begin()
+
+    def on_headers_complete(self) -> None:
+        if self._step():
+            super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        if self._step():
+            super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        if self._step():
+            self._receiving = False
+            super().on_message_complete()
+            if self.cycle.response_complete:
+                # It was refused before its body had come, and the body stopped the idle timer.
+                self.on_response_complete()
+
+    def _step(self) -> bool:
+        """Whether the parser's find is to be handed on."""
+        if self._deaf or self.parser.should_upgrade():
+            return False
+        self._buffered = 0
+        self._steps += 1
+        return True
+
+    def _refuse(self, status: int, text: str) -> None:
+        if self._deaf:
+            return None
+        self._deaf = self._receiving = True
+        if self.is_answering:
+            started, self.cycle.disconnected = self.cycle.response_started, True
+            self.cycle.message_event.set()
+            if started:
+                return self.transport.abort()
+        head = f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\nconnection: close\r\n"
+        head += f"content-type: text/plain\r\ncontent-length: {len(text) + 1}\r\n"
+        self.flow.resume_reading()
+        if not self.transport.is_closing():
+            self.transport.write(f"{head}\r\n{text}\n".encode())
+            self.transport.write_eof()
+        return None
+
+    def _check_progress(self) -> None:
+        unsent = self.transport.get_write_buffer_size()
+        progress = (self._steps, unsent) if self._receiving or unsent else None
+        if progress is not None and progress == self._progress:
+            # A connection that was only opened ahead of need must not find an answer waiting.
+            if self.scope and not unsent:
+                seconds = f"{self._limits.stall_seconds:g} s (limits.stall_seconds)"
+                self._refuse(408, f"The request made no progress for {seconds}")
+            return self.transport.abort() if unsent else self.transport.close()
+        self._progress = progress
+        self._timer = self.loop.call_later(self._limits.stall_seconds, self._check_progress)
+        return None
