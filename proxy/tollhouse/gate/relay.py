@@ -10,14 +10,13 @@ from tollhouse.gate.call import Call, Caller, Request
 from tollhouse.gate.gate import Gate
 from tollhouse.gate.outcome import Outcome
 from tollhouse.gate.parts import Parts
+from tollhouse.gate.tasks import MAX_TASKS
 from tollhouse.principal import Principal
-from tollhouse.upstreams import Client, Exchange, MergedView, Origin, Sink
+from tollhouse.upstreams import NOWHERE, Client, Exchange, MergedView, Origin, Sink, Tool, View
 from tollhouse.wire import messages, protocol
-from tollhouse.wire.messages import Message, ProtocolError, edited, members_of
+from tollhouse.wire.messages import ABSENT, Message, ProtocolError, RequestId, edited, members_of, object_in
 
 log = structlog.get_logger()
-
-_TASK_REPORTS = ("notifications/tasks", "notifications/tasks/status")
 
 
 class Relay:
@@ -25,13 +24,19 @@ class Relay:
         self._upstreams = parts.upstreams
         self._gate = gate
         self._no_view = MergedView([], Client(""))
+        # By view: the subscriptions that were told they would hear when the tools change.
+        self._watching_tools: dict[View, dict[Sink, RequestId | None]] = {}
 
     async def answer(self, caller: Caller, request: Request) -> Message:
         """Raises nothing but cancellation."""
         message, gate = request.message, self._gate
         if message.method in protocol.GATED:
-            return await gate.call(Call(caller, request))
+            call = Call(caller, request)
+            return _fitted(call, await gate.call(call))
         try:
+            if caller.view.client.stateless and message.method in protocol.SESSION_ONLY:
+                text = f"Method not found: MCP {protocol.STATELESS_VERSION} has no {message.method}"
+                raise ProtocolError(protocol.METHOD_NOT_FOUND, text, http_status=404)
             if (message.method or "").startswith("tasks/"):
                 return await gate.tasks.answer(caller, request)
             reply = await self._answer_ungated(caller, request)
@@ -48,10 +53,16 @@ class Relay:
         """For whatever an upstream says that is not a response."""
         if message.method == protocol.TOOLS_CHANGED:
             caller.view.mark_tools_changed()
-        if message.method not in _TASK_REPORTS:
-            await sink(self._gate.results.cleaned(message), origin)
+        if message.method not in protocol.TASK_REPORTS:
+            await sink(self._gate.tasks.mask(caller, self._gate.results.cleaned(message)), origin)
         elif report := self._gate.tasks.screen(caller, message):
             await sink(report, origin)
+
+    async def announce_tools(self, view: View) -> None:
+        """Tells a stateless client's subscriptions that the policy has changed."""
+        for sink, id in list(self._watching_tools.get(view, {}).items()):
+            params = {"_meta": {protocol.SUBSCRIPTION_KEY: id}}
+            await sink(messages.notification(protocol.TOOLS_CHANGED, params), NOWHERE)
 
     async def turn_away(self, principal: Principal, guess: Message, mistake: ProtocolError) -> Message:
         """For a message that its listener refuses. An attempt on the gate is recorded."""
@@ -66,10 +77,35 @@ class Relay:
     async def _answer_ungated(self, caller: Caller, request: Request) -> Message:
         if request.message.method == "tools/list":
             return await self._list_tools(caller, request.message)
+        if request.message.method == "subscriptions/listen":
+            return await self._listen(caller, request.message, request.exchange)
         reply = await caller.view.request(request.message, request.exchange)
         if request.message.method in ("initialize", "server/discover") and reply.payload_key == "result":
             return await self._with_own_tools(caller, reply)
         return reply
+
+    async def _listen(self, caller: Caller, request: Message, exchange: Exchange) -> Message:
+        wanted, sink = object_in(request.params, "notifications"), exchange.sink
+        if isinstance(ids := wanted.get("taskIds"), list):
+            owners = ((id, self._gate.tasks.upstream_of(caller, id)) for id in ids[:MAX_TASKS])
+            exchange.followed_tasks = {id: upstream for id, upstream in owners if upstream}
+            request = request.with_members(
+                {"notifications": wanted | {"taskIds": [*exchange.followed_tasks]}}
+            )
+
+        async def hear(message: Message, origin: Origin) -> None:
+            await sink(message, origin)
+            agreed = object_in(message.params, "notifications")
+            if message.method == protocol.ACKNOWLEDGED and agreed.get("toolsListChanged"):
+                self._watching_tools.setdefault(caller.view, {})[sink] = request.id
+
+        exchange.sink = hear
+        try:
+            return await caller.view.request(request, exchange)
+        finally:
+            self._watching_tools.get(caller.view, {}).pop(sink, None)
+            if not self._watching_tools.get(caller.view, True):
+                del self._watching_tools[caller.view]
 
     async def _list_tools(self, caller: Caller, request: Message) -> Message:
         if request.params.get("cursor"):
@@ -81,7 +117,7 @@ class Relay:
             reply = messages.result(request.id, {})
         await self._upstreams.learn_tool_names(caller.view, request)
         tools = [
-            Raw(tool.raw) if name == tool.name else edited(tool.raw, {"name": name})
+            _shown(tool, name, stateless=caller.view.client.stateless)
             for name, tool in (await self._gate.judge.visible_tools(caller)).items()
         ]
         if not caller.view.client.stateless:
@@ -99,3 +135,27 @@ class Relay:
         with contextlib.suppress(Unavailable):
             return caller.sees_own_tools and bool(await self._gate.judge.own_tools.all())
         return False
+
+
+def _shown(tool: Tool, name: str, *, stateless: bool) -> Raw:
+    changes: dict[str, object] = {} if name == tool.name else {"name": name}
+    output = tool.definition.get("outputSchema")
+    if not stateless and isinstance(output, dict) and output.get("type") != "object":
+        # The session era allows only objects, and its clients reject the whole list for one such tool.
+        changes["outputSchema"] = ABSENT
+    return edited(tool.raw, changes) if changes else Raw(tool.raw)
+
+
+def _fitted(call: Call, reply: Message) -> Message:
+    """The gate's answer, as this client may take it."""
+    if call.target is None or reply.payload_key == "error":
+        return reply
+    call.caller.view.note_result(call.target, reply)
+    if call.message.method == "resources/read" and "cacheScope" in members_of(reply.payload):
+        # A shared cache would serve it to principals whom the policy refuses.
+        return reply.with_members({"cacheScope": "private"})
+    if call.target.connection.bridges_to_stateless:
+        structured = members_of(reply.payload).get("structuredContent")
+        if structured is not None and not bytes(structured).startswith(b"{"):
+            return reply.with_members({"structuredContent": ABSENT})
+    return reply

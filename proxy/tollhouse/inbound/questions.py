@@ -1,6 +1,7 @@
 """Servers' requests to one client. They go out under ids of ours, since two servers may choose the same."""
 
 import itertools
+from typing import Any, NamedTuple
 
 from tollhouse.upstreams import Origin
 from tollhouse.wire.messages import Message, RequestId
@@ -8,27 +9,39 @@ from tollhouse.wire.messages import Message, RequestId
 _MAX_OPEN = 1000
 
 
+class _Asked(NamedTuple):
+    origin: Origin
+    id: RequestId | None
+    progress_token: Any
+
+
 class Questions:
     def __init__(self) -> None:
         self._ids = itertools.count(1)
-        self._open: dict[RequestId | None, tuple[Origin, RequestId | None]] = {}
+        self._open: dict[RequestId | None, _Asked] = {}
 
     def put(self, question: Message, origin: Origin) -> Message:
         if len(self._open) >= _MAX_OPEN:
             del self._open[next(iter(self._open))]
         id = next(self._ids)
-        self._open[id] = origin, question.id
-        return question.with_id(id)
+        asked = self._open[id] = _Asked(origin, question.id, question.meta.get("progressToken"))
+        question = question.with_id(id)
+        return question if asked.progress_token is None else question.with_meta({"progressToken": id})
 
     def withdraw(self, cancellation: Message, origin: Origin) -> Message | None:
         """A server's `notifications/cancelled`, as the client needs it."""
         for id, asked in self._open.items():
-            if asked == (origin, cancellation.params.get("requestId")):
+            if (asked.origin, asked.id) == (origin, cancellation.params.get("requestId")):
                 del self._open[id]
                 return cancellation.with_members({"requestId": id})
         return None
 
-    async def answer(self, response: Message) -> None:
-        if asked := self._open.pop(response.id, None):
-            origin, id = asked
-            await origin.answer(response.with_id(id))
+    async def answer(self, message: Message) -> None:
+        """Takes the client's response to a question, or its progress on one."""
+        if message.method is None:
+            if asked := self._open.pop(message.id, None):
+                await asked.origin.answer(message.with_id(asked.id))
+            return
+        token = message.params.get("progressToken")
+        if isinstance(token, int) and (asked := self._open.get(token)) and asked.progress_token is not None:
+            await asked.origin.answer(message.with_members({"progressToken": asked.progress_token}))

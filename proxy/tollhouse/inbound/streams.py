@@ -4,6 +4,7 @@ import asyncio
 import secrets
 import time
 from collections import deque
+from weakref import WeakValueDictionary
 
 from tollhouse.inbound.response import Response
 from tollhouse.wire import framing
@@ -11,6 +12,8 @@ from tollhouse.wire.messages import Message
 
 _EVENTS_KEPT = 256
 _KEPT_SECONDS = 300
+# The upstream is held back this long for a client that does not read. Others may share its process.
+_PATIENCE_SECONDS = 2
 # Counted for each event beside its bytes, so that small ones are bounded too.
 _OVERHEAD_BYTES = 2048
 
@@ -26,7 +29,10 @@ class Stream:
         self._streams = streams
         self._last = 0
         self._delivered = 0
-        self._catching_up = self._finished = False
+        self._finished = False
+        self._final: tuple[int, bytes] | None = None
+        # It alone writes, so that events stay in order.
+        self._catching_up: asyncio.Task[None] | None = None
         self._serving: asyncio.Task[None] | None = None
 
     @property
@@ -34,43 +40,62 @@ class Stream:
         return self.response is not None and not self.response.ended
 
     async def push(self, message: Message) -> bool:
-        event = self._keep(message)
-        if self.response and not self._catching_up and await self.response.offer(event):
-            self._delivered = self._last
+        self._keep(message)
+        if self.response and not self.response.ended and not self._is_behind:
+            await asyncio.wait([self._catch_up(self.response)], timeout=_PATIENCE_SECONDS)
         return True
 
     async def finish(self, reply: Message | None) -> None:
         event = self._keep(reply) if reply else b""
-        self._finished = True
-        if self.response and not self._catching_up:
-            await self.response.end(event)
+        # Held here, since the budget may be too small to keep it.
+        self._finished, self._final = True, (self._last, event)
+        if self.response and not self.response.ended:
+            await asyncio.wait([self._catch_up(self.response)])
+        self._final = None
 
     def abandon(self) -> None:
         self._finished = True
-        if self._serving:
-            self._serving.cancel()
+        self._let_go()
 
     async def serve(self, response: Response, after: int | None) -> None:
         """Sends what came after that event, or else what was never sent; then the rest as it comes."""
+        self._let_go()
         self.response = response
-        if self._serving:
-            self._serving.cancel()
-        self._serving = serving = asyncio.create_task(self._serve(response, after))
+        if after is not None:
+            self._delivered = min(after, self._last)
+        self._catch_up(response, framing.KEEP_ALIVE)
+        self._serving = serving = asyncio.create_task(response.watch(lambda: None))
         await asyncio.wait([serving])
         await response.end()
 
-    async def _serve(self, response: Response, after: int | None) -> None:
-        position = self._delivered if after is None else after
-        self._catching_up = True
-        try:
-            await response.write(framing.KEEP_ALIVE)
-            while missed := [each for each in self.events if each[0] > position]:
-                position = self._delivered = missed[-1][0]
-                await response.write(b"".join(event for _, event in missed))
-        finally:
-            self._catching_up = False
-        if not self._finished:
-            await response.watch(lambda: None)
+    @property
+    def _is_behind(self) -> bool:
+        return self._catching_up is not None and not self._catching_up.done()
+
+    def _let_go(self) -> None:
+        for task in (self._catching_up, self._serving):
+            if task:
+                task.cancel()
+        self._catching_up = self._serving = None
+
+    def _catch_up(self, response: Response, opening: bytes = b"") -> asyncio.Task[None]:
+        if self._catching_up is None or self._catching_up.done():
+            self._catching_up = asyncio.create_task(self._send_missed(response, opening))
+        return self._catching_up
+
+    async def _send_missed(self, response: Response, opening: bytes) -> None:
+        if opening:
+            await response.write(opening)
+        while not response.ended and (missed := self._missed()):
+            await response.write(b"".join(missed.values()))
+            if not response.ended:
+                self._delivered = max(missed)
+        if self._finished:
+            await response.end()
+
+    def _missed(self) -> dict[int, bytes]:
+        kept = (*self.events, self._final) if self._final and self._final[1] else self.events
+        return {number: event for number, event in kept if number > self._delivered}
 
     def _keep(self, message: Message) -> bytes:
         self._last += 1
@@ -86,17 +111,19 @@ class Streams:
     def __init__(self, budget_bytes: int) -> None:
         self._budget = budget_bytes
         self._size = 0
-        # With the time of their last event, oldest first.
+        # A stream can be resumed while its session or call holds it, however quiet, or while it keeps events.
+        self._by_id: WeakValueDictionary[str, Stream] = WeakValueDictionary()
+        # Those that keep events, with the time of their last, oldest first.
         self._streams: dict[str, tuple[Stream, float]] = {}
 
     def open(self, session_id: str, response: Response | None) -> Stream:
         stream = Stream(self, session_id, response)
-        self._streams[stream.id] = stream, time.monotonic()
+        self._by_id[stream.id] = stream
         return stream
 
     def find(self, session_id: str, event_id: str) -> tuple[Stream, int] | None:
         id, _, number = event_id.partition(".")
-        stream, _ = self._streams.get(id, (None, 0))
+        stream = self._by_id.get(id)
         if stream and stream.session_id == session_id and number.isascii() and number.isdigit():
             return stream, int(number[:18])
         return None

@@ -110,7 +110,8 @@ class Catalogue:
         changes = self._changes
         pages = await self._read(request)
         error = pages.reply.error
-        if error is None or error.get("code") == protocol.METHOD_NOT_FOUND:
+        overtaken = changes < self._changes_read
+        if not overtaken and (error is None or error.get("code") == protocol.METHOD_NOT_FOUND):
             self.tools = self._listings.take(self._upstream, pages.items)
             self._read_at, self._changes_read = time.monotonic(), changes
         return pages.reply

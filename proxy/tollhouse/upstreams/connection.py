@@ -1,12 +1,14 @@
 """One client's use of one upstream, whichever era each of them speaks."""
 
 import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import replace
 
 from tollhouse.errors import Unavailable
 from tollhouse.upstreams.catalogue import Catalogue
 from tollhouse.upstreams.dialer import own_hello
-from tollhouse.upstreams.exchange import Channel, Chores, Client, Exchange, Greeted, Sink, own_id
+from tollhouse.upstreams.exchange import Channel, Chores, Client, Exchange, Greeted, Sink, decline, own_id
 from tollhouse.upstreams.http_client import Rejected
 from tollhouse.upstreams.pages import Pages, read_pages
 from tollhouse.upstreams.session_bridge import SessionBridge
@@ -31,6 +33,27 @@ class Connection:
         self._opening = asyncio.Lock()
         self._listening = self._closed = False
 
+    @property
+    def stateless(self) -> bool:
+        """The era of its client."""
+        return self._client.stateless
+
+    @property
+    def bridges_to_stateless(self) -> bool:
+        return isinstance(self._channel, StatelessBridge)
+
+    @contextlib.asynccontextmanager
+    async def kept_open(self) -> AsyncIterator["Connection"]:
+        """This one, or one like it if its session has ended: a task may outlive that."""
+        if not self._closed:
+            yield self
+            return
+        successor = Connection(self.upstream, replace(self._client, sink=decline))
+        try:
+            yield successor
+        finally:
+            await successor.close()
+
     async def greeting(self) -> Message:
         """For a client of the session era: the answer to its `initialize`."""
         await self._open()
@@ -51,9 +74,9 @@ class Connection:
         async with self.upstream.in_flight:
             return await channel.request(message, exchange)
 
-    async def pages(self, request: Message) -> Pages:
+    async def pages(self, request: Message, headers: Mapping[str, str] | None = None) -> Pages:
         async def ask(page: Message) -> Message:
-            return await self.request(page.with_id(own_id()), Exchange(self._client.sink))
+            return await self.request(page.with_id(own_id()), Exchange(self._client.sink, headers or {}))
 
         return await read_pages(request, ask, self.upstream.limits.message_bytes)
 

@@ -5,7 +5,7 @@ import time
 
 from tollhouse.errors import Unavailable
 from tollhouse.upstreams.exchange import IDENTITY, Exchange, Link, Sink, decline, own_id
-from tollhouse.upstreams.http_client import HttpClient, Rejected
+from tollhouse.upstreams.http_client import HttpClient, NotReceived, Rejected
 from tollhouse.upstreams.old_sse import OldSseLink
 from tollhouse.upstreams.processes import Processes
 from tollhouse.upstreams.stdio import StdioLink
@@ -93,12 +93,24 @@ class Dialer:
             if rejection.status in (401, 403, 408, 429):
                 raise
         except (Unavailable, TimeoutError) as problem:
-            if not isinstance(link, StdioLink):
+            if not isinstance(link, StdioLink) and not await self._has_sessions(subject, problem):
                 raise Unavailable(str(problem) or "the upstream did not answer in time") from None
         finally:
             if isinstance(link, StdioLink):
                 self._keep_spare((subject, stateless), link)
         return stateless
+
+    async def _has_sessions(self, subject: str, problem: Exception) -> bool:
+        """An HTTP 500 or silence may be an outage, or how an old server meets an unknown request."""
+        if isinstance(problem, NotReceived):
+            return False
+        try:
+            async with asyncio.timeout(_PROBE_SECONDS):
+                link, reply = await self.greet(subject, decline, own_hello(), shared=True)
+        except (Unavailable, TimeoutError):
+            return False
+        await link.close()
+        return reply.error is None
 
     def _keep_spare(self, key: tuple[str, bool], link: StdioLink) -> None:
         def discard() -> None:

@@ -1,6 +1,7 @@
 """What passes between a client's request and the channel that carries it."""
 
 import asyncio
+import contextlib
 import itertools
 import secrets
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
@@ -40,11 +41,13 @@ NOWHERE = Origin(None, _ignore)
 
 async def decline(message: Message, origin: Origin) -> None:
     """The sink for when no client can be told: a notification is dropped, and a question gets an error."""
-    if message.method == "ping":
-        await origin.answer(messages.result(message.id, {}))
-    elif message.is_request:
-        text = f"Tollhouse has no client that it could pass {message.method} to"
-        await origin.answer(messages.error(message.id, protocol.METHOD_NOT_FOUND, text))
+    if not message.is_request:
+        return
+    text = f"Tollhouse has no client for {message.method}, or cannot tell which of several it is meant for"
+    refusal = messages.error(message.id, protocol.METHOD_NOT_FOUND, text)
+    # A lost answer says nothing about the request during which the question came.
+    with contextlib.suppress(Unavailable):
+        await origin.answer(messages.result(message.id, {}) if message.method == "ping" else refusal)
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +80,8 @@ class Exchange:
     timeout_seconds: float = 600
     # The connection that it belongs to, for a channel that several share.
     owner: object = None
+    # For a subscription: the tasks that it follows, and the name of each one's upstream.
+    followed_tasks: Mapping[str, str] = field(default_factory=dict)
 
 
 class Channel(Protocol):

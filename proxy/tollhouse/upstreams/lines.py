@@ -1,7 +1,10 @@
 """A conversation with an upstream that outlasts crashes and restarts, and the seats of those who share it."""
 
 import asyncio
+import contextlib
+import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from tollhouse.errors import Unavailable
 from tollhouse.upstreams.dialer import Dialer
@@ -12,6 +15,8 @@ from tollhouse.wire.messages import Message, object_in
 
 # Long, because `npx` and `uvx` download a server when it first starts.
 _GREETING_SECONDS = 120
+# How long a refused `initialize` stands, and how often a line with subscriptions is checked for life.
+_AGAIN_SECONDS = 2
 
 
 class Line:
@@ -36,15 +41,21 @@ class Line:
         self._between_principals = between_principals
         self._link: Link | None = None
         self._greeting: Message | None = None
+        self._greeted_at = 0.0
+        self._keeping: asyncio.Task[None] | None = None
         self._opening: asyncio.Task[Link] | None = None
         self._confirming: asyncio.Task[None] | None = None
-        self._listening = False
+        self._listening = self._initialized = False
         self._log_level: Message | None = None
         self._chores = Chores()
 
     @property
     def was_greeted(self) -> bool:
         return self._link is not None and (self._greeting is None or self._greeting.error is None)
+
+    @property
+    def log_level(self) -> object:
+        return self._log_level.params.get("level") if self._log_level else None
 
     async def greeting(self) -> Message:
         await self._open()
@@ -57,25 +68,45 @@ class Line:
             if self._greeting.payload_key == "error":
                 raise refusal_of(self._name, "initialize", self._greeting)
             self._confirming = self._confirming or self._chores.start(self._confirm(link))
-            if not self._confirming.done():
-                await asyncio.wait([self._confirming])
+            if not (confirming := self._confirming).done():
+                await asyncio.wait([confirming])
+            if not self._initialized and self._confirming is confirming:
+                self._confirming = None
         return link
 
     async def request(self, message: Message, exchange: Exchange) -> Message:
-        if message.method == "logging/setLevel":
-            self._log_level = message
         try:
-            return await (await self.ready()).request(message, exchange)
+            reply = await (await self.ready()).request(message, exchange)
         except SessionLost:
-            return await (await self.ready()).request(message, exchange)
+            reply = await (await self.ready()).request(message, exchange)
+        if message.method == "logging/setLevel" and reply.error is None:
+            self._log_level = message
+        elif message.method == "resources/subscribe":
+            self._keeping = self._keeping or self._chores.start(self._keep_subscriptions())
+        return reply
+
+    async def _keep_subscriptions(self) -> None:
+        """A subscriber sends nothing, so no request would bring a lost link back."""
+        while True:
+            await asyncio.sleep(_AGAIN_SECONDS)
+            if any(seat.subscriptions for seat in self.seats):
+                with contextlib.suppress(Unavailable):
+                    await self.ready()
+
+    def leave(self, seat: "Seat") -> None:
+        self.seats.discard(seat)
+        for uri in seat.subscriptions:
+            if self._shared and self._link and not any(uri in other.subscriptions for other in self.seats):
+                request = messages.request(own_id(), "resources/unsubscribe", {"uri": uri})
+                self._chores.start(self._link.request(request, Exchange()))
 
     def listen(self) -> None:
         self._listening = True
-        if self._link and self._confirming and self._confirming.done():
+        if self._link and self._initialized:
             self._link.listen()
 
     async def _open(self) -> Link:
-        if self._link and self._link.alive:
+        if self._link and self._link.alive and not self._was_refused_earlier():
             return self._link
         if self._opening is None or self._opening.done():
             self._opening = self._chores.start(self._replace_link())
@@ -84,6 +115,9 @@ class Line:
         if opening.cancelled():
             raise Unavailable(f"the connection to upstream {self._name!r} was closed")
         return opening.result()
+
+    def _was_refused_earlier(self) -> bool:
+        return not self.was_greeted and time.monotonic() - self._greeted_at > _AGAIN_SECONDS
 
     async def _replace_link(self) -> Link:
         if previous := self._link:
@@ -100,13 +134,14 @@ class Line:
                 )
         except TimeoutError:
             raise Unavailable(f"upstream {self._name!r} did not answer 'initialize' in time") from None
-        self._confirming = None
+        self._confirming, self._initialized, self._greeted_at = None, False, time.monotonic()
         return self._link
 
     async def _confirm(self, link: Link) -> None:
         """Ends the handshake. After a restart it also restores what the clients had asked for."""
         assert self._greeting is not None
         await link.send(messages.notification("notifications/initialized"))
+        self._initialized = True
         capabilities = object_in(messages.value_of(self._greeting.payload), "capabilities")
         if self._listening or object_in(capabilities, "tools").get("listChanged"):
             link.listen()
@@ -120,14 +155,15 @@ class Line:
         if self._between_principals or len(seats) > 1:
             seats = [seat for seat in seats if self._concerns(seat, message)]
         for seat in seats:
-            await seat.sink(message, origin)
+            if message.method != protocol.LOG_LINE or seat.wants_log(message):
+                await seat.sink(message, origin)
         if not seats:
             await decline(message, origin)
 
     def _concerns(self, seat: "Seat", message: Message) -> bool:
-        if message.method == "notifications/resources/updated":
-            return str(message.params.get("uri")).startswith(tuple(seat.subscriptions))
-        if message.method in (*protocol.LIST_CHANGES, "notifications/tasks/status"):
+        if message.method == protocol.RESOURCE_UPDATED:
+            return protocol.is_subscribed(message.params.get("uri"), seat.subscriptions)
+        if message.method in (*protocol.LIST_CHANGES, *protocol.TASK_REPORTS):
             return True
         return not (message.is_request or self._between_principals)
 
@@ -147,6 +183,7 @@ class Seat:
         self.sink = sink
         self.on_new_link = on_new_link
         self.subscriptions: set[str] = set()
+        self.log_level: str | None = None
         self._on_leave = on_leave
         line.seats.add(self)
 
@@ -154,8 +191,36 @@ class Seat:
         return await self.line.greeting()
 
     async def request(self, message: Message, exchange: Exchange) -> Message:
-        if message.method not in ("resources/subscribe", "resources/unsubscribe"):
-            return await self.line.request(message, exchange)
+        if message.method == "logging/setLevel":
+            return await self._set_log_level(message, exchange)
+        if message.method in ("resources/subscribe", "resources/unsubscribe"):
+            return await self._change_subscription(message, exchange)
+        if self.log_level:
+            exchange.sink = partial(self._at_own_level, exchange.sink)
+        return await self.line.request(message, exchange)
+
+    async def _set_log_level(self, message: Message, exchange: Exchange) -> Message:
+        """The server logs as much as any seat wants."""
+        level = message.params.get("level")
+        if level in protocol.LOG_LEVELS:
+            others = [seat.log_level for seat in self.line.seats if seat.log_level and seat is not self]
+            message = message.with_members({"level": min([level, *others], key=protocol.LOG_LEVELS.index)})
+        reply = await self.line.request(message, exchange)
+        if reply.error is None and level in protocol.LOG_LEVELS:
+            self.log_level = level
+        return reply
+
+    def wants_log(self, line: Message) -> bool:
+        """It loses only what the server sends because another seat asked for more."""
+        return self.log_level in (None, self.line.log_level) or protocol.is_logged_at(
+            self.log_level, line.params.get("level")
+        )
+
+    async def _at_own_level(self, sink: Sink, message: Message, origin: Origin) -> None:
+        if message.method != protocol.LOG_LINE or self.wants_log(message):
+            await sink(message, origin)
+
+    async def _change_subscription(self, message: Message, exchange: Exchange) -> Message:
         uri = str(message.params.get("uri"))
         if message.method == "resources/unsubscribe":
             self.subscriptions.discard(uri)
@@ -175,5 +240,5 @@ class Seat:
         self.line.listen()
 
     async def close(self) -> None:
-        self.line.seats.discard(self)
+        self.line.leave(self)
         await self._on_leave()

@@ -62,8 +62,13 @@ class MergedView(View):
         )
 
     async def send(self, message: Message) -> None:
-        for connection in self.connections.values():
-            self._chores.start(connection.send(message))
+        # Any other is about one upstream, and none of the others' business.
+        if message.method in ("notifications/initialized", "notifications/roots/list_changed"):
+            for connection in self.connections.values():
+                self._chores.start(connection.send(message))
+
+    def note_result(self, target: Target, reply: Message) -> None:
+        self._owners.note_links(target.connection, reply)
 
     async def list_tools(self, request: Message) -> Message:
         await self._lists.read(request)
@@ -88,12 +93,11 @@ class MergedView(View):
         failure = None
         candidates = list(self._by_prefix(name))
         # Where prefixes overlap, one that is down must not keep the tools of the other waiting.
-        for connection, own in [
-            each for each in candidates if each[1] in each[0].catalogue.tools
-        ] or candidates:
+        if len(candidates) > 1 and not _listing(candidates):
+            await self._lists.read(own_request("tools/list", request))
+        for connection, own in _listing(candidates) or candidates:
             try:
                 if tool := await connection.catalogue.find(own, request, reread=reread):
-                    self._owners.last_called = connection
                     return Target(connection, own, tool)
             except Unavailable as problem:
                 failure = problem
@@ -139,14 +143,20 @@ class MergedView(View):
 
     async def _list(self, request: Message) -> Message:
         method = request.method or ""
+        if request.params.get("cursor"):
+            raise ProtocolError(
+                protocol.INVALID_PARAMS, "Invalid cursor: the whole list is on the first page"
+            )
         await self._lists.read(request)
-        items = [
-            edited(item, {"name": each.upstream.prefix + _name_of(item)})
-            if method == "prompts/list"
-            else item
-            for each, item in self._lists.items(method)
-        ]
-        return self._result(request, {protocol.LISTS[method]: items})
+        if method != "prompts/list":
+            return self._result(request, {protocol.LISTS[method]: self._owners.distinct(method)})
+        prompts: dict[str, tuple[str, Raw]] = {}
+        for connection, item in self._lists.items(method):
+            name = _name_of(item)
+            shown = connection.upstream.prefix + name
+            if shown not in prompts or len(name) < len(prompts[shown][0]):
+                prompts[shown] = name, edited(item, {"name": shown})
+        return self._result(request, {"prompts": [item for _, item in prompts.values()]})
 
     async def _complete(self, request: Message, exchange: Exchange) -> Message:
         reference = object_in(request.params, "ref")
@@ -173,10 +183,12 @@ class MergedView(View):
             for connection in self.connections.values():
                 uris = [uri for uri, owner in owners.items() if owner is connection]
                 first_word = asyncio.Event()
-                streams.start(subscription.follow(connection.request, uris, first_word))
+                tasks = [id for id, name in exchange.followed_tasks.items() if name == connection.name]
+                streams.start(subscription.follow(connection.request, uris, tasks, first_word))
                 heard[connection.upstream] = streams.start(first_word.wait())
             await roll_call(heard)
-            await subscription.serve(subscription.lists, [uri for uri in owners if owners[uri]])
+            owned = [uri for uri in owners if owners[uri]]
+            await subscription.serve(subscription.lists, owned, list(exchange.followed_tasks))
         finally:
             self._subscriptions.discard(subscription)
             await streams.close()
@@ -203,6 +215,10 @@ class MergedView(View):
         await self._chores.close()
         await self._lists.close()
         await super().close()
+
+
+def _listing(candidates: list[tuple[Connection, str]]) -> list[tuple[Connection, str]]:
+    return [(connection, name) for connection, name in candidates if name in connection.catalogue.tools]
 
 
 def _name_of(item: Raw) -> str:

@@ -27,10 +27,15 @@ class MergedLists:
         self._readings: dict[tuple[Connection, str], asyncio.Task[bool]] = {}
         self._followers: dict[tuple[Connection, str], asyncio.Task[None]] = {}
         self._chores = Chores()
+        # Rises whenever `items` changes.
+        self.generation = 0
 
     def items(self, method: str) -> Iterable[tuple[Connection, Raw]]:
         """For any list but the tools, which each connection's catalogue keeps."""
         return ((each, item) for each in self._connections for item in self._items.get((each, method), ()))
+
+    def was_read(self, method: str) -> bool:
+        return all((each, method) in self._readings for each in self._connections)
 
     async def read(self, request: Message) -> None:
         method = request.method or ""
@@ -44,7 +49,8 @@ class MergedLists:
 
     def _reading(self, connection: Connection, request: Message) -> asyncio.Task[bool]:
         key = connection, request.method or ""
-        if key not in self._readings or self._readings[key].done():
+        # One that is under way may have begun before a change. Only a slow upstream is spared a second.
+        if key not in self._readings or self._readings[key].done() or not connection.upstream.lagging:
             self._readings[key] = self._chores.start(self._read_one(connection, request))
         return self._readings[key]
 
@@ -60,7 +66,9 @@ class MergedLists:
                 else:
                     pages = await connection.pages(request)
                     reply, changed = pages.reply, pages.items != self._items.get((connection, method), [])
-                    self._items[connection, method] = pages.items
+                    if not self._readings[connection, method].done():
+                        self._items[connection, method] = pages.items
+                        self.generation += changed
         except TimeoutError:
             raise Unavailable(f"upstream {connection.name!r} did not answer {method} in time") from None
         if reply.error is not None and reply.error.get("code") != protocol.METHOD_NOT_FOUND:

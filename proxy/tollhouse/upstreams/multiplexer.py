@@ -8,28 +8,20 @@ import asyncio
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
 
 import structlog
 
 from tollhouse.errors import Unavailable
+from tollhouse.upstreams.attribution import Attribution, Pending
 from tollhouse.upstreams.exchange import Chores, Exchange, Origin, Sink, cancellation, decline
 from tollhouse.wire import protocol
-from tollhouse.wire.from_upstream import read_upstream_messages
-from tollhouse.wire.messages import Message
+from tollhouse.wire.from_upstream import id_of_broken_response, read_upstream_messages
+from tollhouse.wire.messages import Message, result
 
 log = structlog.get_logger()
 
 # About the server as a whole, so never about one request.
-_ANNOUNCEMENTS = {*protocol.LIST_CHANGES, "notifications/resources/updated", "notifications/tasks/status"}
-
-
-@dataclass(slots=True)
-class _Pending:
-    message: Message
-    exchange: Exchange
-    response: asyncio.Future[Message]
+_ANNOUNCEMENTS = {*protocol.LIST_CHANGES, protocol.RESOURCE_UPDATED, *protocol.TASK_REPORTS}
 
 
 class Multiplexer(ABC):
@@ -39,7 +31,8 @@ class Multiplexer(ABC):
         # Whether several clients may use it, and so choose the same progress token.
         self.shared = shared
         self._ids = itertools.count(1)
-        self._pending: dict[Any, _Pending] = {}
+        self._attribution = Attribution()
+        self._pending = self._attribution.pending
         self._chores = Chores()
         self._ending: str | None = None
         self._origin = Origin(self, self.send)
@@ -72,12 +65,16 @@ class Multiplexer(ABC):
         outgoing = message.with_id(id)
         if self.shared and "progressToken" in message.meta:
             outgoing = outgoing.with_meta({"progressToken": id})
-        pending = self._pending[id] = _Pending(message, exchange, asyncio.get_running_loop().create_future())
+        pending = self._pending[id] = Pending(message, exchange, asyncio.get_running_loop().create_future())
         try:
             exchange.sent = True
             await self._write(outgoing, exchange.headers)
-            return (await pending.response).with_id(message.id)
+            reply = (await pending.response).with_id(message.id)
+            if message.method == "subscriptions/listen" and reply.payload_key == "result":
+                return reply.with_meta({protocol.SUBSCRIPTION_KEY: message.id})
+            return reply
         except asyncio.CancelledError as cause:
+            self._attribution.cancelled(pending)
             if self.alive and message.method not in ("initialize", "server/discover"):
                 self._chores.start(self._write(cancellation(id, cause), exchange.headers))
             raise
@@ -88,52 +85,51 @@ class Multiplexer(ABC):
 
     async def _take(self, data: bytes) -> None:
         messages = read_upstream_messages(data)
-        if not messages and data.strip() and not self._warned:
+        if not messages and (broken := self._attribution.by_id(id_of_broken_response(data))):
+            broken.response.set_exception(Unavailable(f"upstream {self.name!r} answered with invalid JSON"))
+        elif not messages and data.strip() and not self._warned:
             self._warned = True
             log.warning("ignoring output that is not JSON-RPC", upstream=self.name)
         for message in messages:
             if message.method:
                 await self._route(message)
-            elif (pending := self._pending.get(message.id)) and not pending.response.done():
-                pending.response.set_result(message)
+            else:
+                self._attribution.answered(message.id, message)
         self._heard += 1
         if self._heard % 32 == 0:
             # A flood must not keep other upstreams waiting.
             await asyncio.sleep(0)
 
     async def _route(self, message: Message) -> None:
-        waiting = [pending for pending in self._pending.values() if not pending.response.done()]
+        if message.method == protocol.CANCELLED and self._ends_subscription(message):
+            return
         if (subscription := message.meta.get(protocol.SUBSCRIPTION_KEY)) is not None:
-            if pending := self._by_id(subscription):
+            if pending := self._attribution.by_id(subscription):
                 message = message.with_meta({protocol.SUBSCRIPTION_KEY: pending.message.id})
                 await pending.exchange.sink(message, self._origin)
-        elif message.method == "notifications/progress":
-            await self._route_progress(message, waiting)
+        elif message.method == protocol.PROGRESS:
+            await self._route_progress(message)
         elif message.method == "ping" and self.shared:
             await decline(message, self._origin)
         elif message.method in _ANNOUNCEMENTS:
             await self.sink(message, self._origin)
         else:
-            await self._likely_sink(waiting)(message, self._origin)
+            await (self._attribution.likely_sink(message) or self.sink)(message, self._origin)
 
-    def _by_id(self, id: Any) -> _Pending | None:
-        return self._pending.get(id) if isinstance(id, int) else None
+    def _ends_subscription(self, cancellation: Message) -> bool:
+        pending = self._attribution.by_id(cancellation.params.get("requestId"))
+        if pending is None or pending.message.method != "subscriptions/listen":
+            return False
+        pending.response.set_result(result(None, {"resultType": "complete"}))
+        return True
 
-    async def _route_progress(self, message: Message, waiting: list[_Pending]) -> None:
+    async def _route_progress(self, message: Message) -> None:
         token = message.params.get("progressToken")
         if not self.shared:
-            sinks = (p.exchange.sink for p in waiting if p.message.meta.get("progressToken") == token)
-            await next(sinks, self.sink)(message, self._origin)
-        elif (pending := self._by_id(token)) and "progressToken" in pending.message.meta:
-            message = message.with_members({"progressToken": pending.message.meta["progressToken"]})
-            await pending.exchange.sink(message, self._origin)
-
-    def _likely_sink(self, waiting: list[_Pending]) -> Sink:
-        """A log line or a question does not say which request it belongs to. Never guess between clients."""
-        calls = [p.exchange for p in waiting if p.message.method in (*protocol.GATED, "tasks/result")]
-        if not calls:
-            return self.sink
-        return calls[-1].sink if all(call.owner is calls[0].owner for call in calls) else decline
+            listener = self._attribution.by_client_token(token)
+            await (listener.sink if listener else self.sink)(message, self._origin)
+        elif (listener := self._attribution.by_our_token(token)) and listener.token is not None:
+            await listener.sink(message.with_members({"progressToken": listener.token}), self._origin)
 
     def _fail_pending(self, reason: str) -> None:
         for pending in self._pending.values():

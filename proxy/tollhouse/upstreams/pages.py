@@ -24,21 +24,24 @@ async def read_pages(request: Message, ask: Callable[[Message], Awaitable[Messag
     """Raises Unavailable for a list that is larger than one message may be."""
     member = protocol.PAGED[request.method or ""]
     first: Message | None = None
-    items: list[Raw] = []
+    # By their bytes, since a server that starts over at a cursor repeats them.
+    items: dict[bytes, Raw] = {}
     cursors: set[str] = set()
+    cursor: str | None = None
     size = 0
     for _ in range(MAX_PAGES):
         reply = await ask(request)
         if reply.payload_key == "error":
-            return Pages(reply, [])
+            # An empty cursor is a cursor, but some servers mean the end by it.
+            return Pages(first, list(items.values())) if first and cursor == "" else Pages(reply, [])
         if (size := size + len(reply.payload)) > limit:
             raise Unavailable(f"{request.method}: {TooLarge(limit)}")
         first = first or reply.with_members({member: [], "nextCursor": ABSENT})
         page = members_of(reply.payload)
-        items += items_of(page.get(member))
+        items |= {bytes(item): item for item in items_of(page.get(member))}
         cursor = text_of(page.get("nextCursor"))
-        if not cursor or cursor in cursors:
-            return Pages(first, items)
+        if cursor is None or cursor in cursors:
+            return Pages(first, list(items.values()))
         cursors.add(cursor)
         request = request.with_members({"cursor": cursor})
     raise Unavailable(f"{request.method} has more than {MAX_PAGES} pages")

@@ -69,7 +69,10 @@ class ParkedCall:
         return messages.result(request.id, result)
 
     async def _hear(self, message: Message, origin: Origin) -> None:
-        if not message.is_request:
+        if message.method == protocol.CANCELLED:
+            withdrawn = message.params.get("requestId")
+            self._questions = {key: each for key, each in self._questions.items() if each[0].id != withdrawn}
+        elif not message.is_request:
             await self._sink(message, origin)
         elif protocol.QUESTIONS.get(message.method or "") in self._request.meta[protocol.CAPABILITIES_KEY]:
             self._questions[f"question-{next(self._keys)}"] = message, origin

@@ -3,38 +3,75 @@
 import asyncio
 import re
 
+from msgspec import Raw
+
 from tollhouse.upstreams.connection import Connection
 from tollhouse.upstreams.exchange import own_request
 from tollhouse.upstreams.merged_lists import MergedLists
-from tollhouse.wire.messages import Message, members_of, text_of
+from tollhouse.wire.messages import Message, items_of, members_of, text_of
 
-_LISTS = {"resources/list": "uri", "resources/templates/list": "uriTemplate"}
+_RESOURCES, _TEMPLATES = "resources/list", "resources/templates/list"
+_KEYS = {_RESOURCES: "uri", _TEMPLATES: "uriTemplate"}
+_MAX_LINKS = 2000
+_MAX_LINK_LENGTH = 2048
+_VARIABLE = re.compile(r"\{[^{}]*\}")
 
 
 class ResourceOwners:
+    """A URI is its lister's, else its linker's, else that of the closest template, else the last called's."""
+
     def __init__(self, lists: MergedLists) -> None:
         self._lists = lists
-        # A tool's result may link to a resource that no list names.
-        self.last_called: Connection | None = None
+        self._indexes: dict[str, dict[str, tuple[Connection, Raw]]] = {}
+        self._generation = 0
+        self._links: dict[str, Connection] = {}
+        # A result's text may name a resource too.
+        self._last_called: Connection | None = None
+
+    def distinct(self, method: str) -> list[Raw]:
+        return [item for _, item in self._index(method).values()]
+
+    def note_links(self, connection: Connection, reply: Message) -> None:
+        for block in items_of(members_of(reply.payload).get("content")):
+            self._last_called = connection
+            members = members_of(block)
+            uri = text_of((members_of(members.get("resource")) or members).get("uri"))
+            if uri and len(uri) <= _MAX_LINK_LENGTH:
+                self._links.pop(uri, None)
+                self._links[uri] = connection
+                if len(self._links) > _MAX_LINKS:
+                    del self._links[next(iter(self._links))]
 
     async def find(self, uri: str, cause: Message) -> Connection | None:
-        if owner := self._listed(uri):
+        if all(map(self._lists.was_read, _KEYS)) and (owner := self._known(uri)):
             return owner
-        await asyncio.gather(*(self._lists.read(own_request(method, cause)) for method in _LISTS))
-        return self._listed(uri) or self.last_called
+        await asyncio.gather(*(self._lists.read(own_request(method, cause)) for method in _KEYS))
+        return self._known(uri) or self._last_called
 
-    def _listed(self, uri: str) -> Connection | None:
-        for method, key in _LISTS.items():
+    def _known(self, uri: str) -> Connection | None:
+        templates = self._index(_TEMPLATES)
+        # A completion names the template itself.
+        if listed := self._index(_RESOURCES).get(uri) or templates.get(uri):
+            return listed[0]
+        if uri in self._links:
+            return self._links[uri]
+        fitting = [template for template in templates if fits_template(uri, template)]
+        return templates[max(fitting, key=lambda each: len(_VARIABLE.sub("", each)))][0] if fitting else None
+
+    def _index(self, method: str) -> dict[str, tuple[Connection, Raw]]:
+        """Of two upstreams that list one URI, the first in the config has it."""
+        if self._generation != self._lists.generation:
+            self._indexes, self._generation = {}, self._lists.generation
+        if method not in self._indexes:
+            index = self._indexes[method] = {}
             for connection, item in self._lists.items(method):
-                named = text_of(members_of(item).get(key)) or ""
-                if named == uri or (key == "uriTemplate" and fits_template(uri, named)):
-                    return connection
-        return None
+                index.setdefault(text_of(members_of(item).get(_KEYS[method])) or "", (connection, item))
+        return self._indexes[method]
 
 
 def fits_template(uri: str, template: str) -> bool:
     """Whether the template's literal parts stand in the URI, in order. No pattern, so nothing can stall."""
-    first, *rest = re.split(r"\{[^{}]*\}", template)
+    first, *rest = _VARIABLE.split(template)
     if not (rest and uri.startswith(first)):
         return False
     *middle, last = rest

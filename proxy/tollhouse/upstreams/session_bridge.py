@@ -14,6 +14,8 @@ from tollhouse.wire import messages, protocol
 from tollhouse.wire.messages import ABSENT, Message, ProtocolError, object_in, value_of
 
 _MAX_PARKED = 256
+# Of elicitation and sampling.
+_FEATURES = {"form", "url", "tools", "context"}
 
 
 class SessionBridge:
@@ -22,7 +24,7 @@ class SessionBridge:
         self._seat = seat
         self._sink = sink
         # A session's capabilities are fixed, so there is one for each set of them.
-        self._seats: dict[frozenset[str], Greeted] = {}
+        self._seats: dict[frozenset[tuple[str, str]], Greeted] = {}
         self._logging: set[Greeted] = set()
         self._parked: dict[str, tuple[ParkedCall, asyncio.TimerHandle]] = {}
         self._subscriptions: set[Subscription] = set()
@@ -53,7 +55,11 @@ class SessionBridge:
 
     def _seat_for(self, message: Message) -> Greeted:
         offered = object_in(message.meta, protocol.CAPABILITIES_KEY)
-        answering = frozenset(offered).intersection(protocol.ANSWERING_CAPABILITIES)
+        answering = frozenset(
+            (capability, feature)
+            for capability in offered.keys() & protocol.ANSWERING_CAPABILITIES
+            for feature in {"", *object_in(offered, capability).keys() & _FEATURES}
+        )
         if answering not in self._seats:
             hello = own_hello(protocol.without_tasks(offered), message.meta.get(protocol.CLIENT_INFO_KEY))
             self._seats[answering] = self._seat(hello, self._hear)
@@ -61,6 +67,8 @@ class SessionBridge:
 
     async def _forward(self, seat: Greeted, message: Message, exchange: Exchange) -> Message:
         outgoing = message.with_meta(dict.fromkeys(protocol.STATELESS_KEYS, ABSENT))
+        if "task" in message.params:
+            outgoing = outgoing.with_members({"task": ABSENT})
         if message.method not in protocol.GATED:
             return await seat.request(outgoing, exchange)
         if "requestState" in message.params:
@@ -116,9 +124,9 @@ class SessionBridge:
                     self._chores.start(seat.request(_own("resources/unsubscribe", uri=uri), Exchange()))
 
     async def _hear(self, message: Message, origin: Origin) -> None:
+        await self._sink(message, origin)
         for subscription in list(self._subscriptions):
             await subscription.hear(message, origin)
-        await self._sink(message, origin)
 
     async def send(self, message: Message) -> None:
         """The stateless era has no notification from a client but cancellation."""
@@ -140,12 +148,9 @@ def _own(method: str, **params: str) -> Message:
 
 async def _at_level(sink: Sink, level: object, message: Message, origin: Origin) -> None:
     """A stateless request gets log lines only if it names a level, and never a request."""
-    levels = protocol.LOG_LEVELS
     if message.is_request:
         await decline(message, origin)
-    elif message.method != "notifications/message" or (
-        level in levels and message.params.get("level") in levels[levels.index(level) :]
-    ):
+    elif message.method != protocol.LOG_LINE or protocol.is_logged_at(level, message.params.get("level")):
         await sink(message, origin)
 
 

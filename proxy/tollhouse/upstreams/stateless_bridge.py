@@ -7,7 +7,16 @@ from typing import Any
 from msgspec import Raw
 
 from tollhouse.errors import Unavailable
-from tollhouse.upstreams.exchange import IDENTITY, Channel, Chores, Exchange, Origin, Sink, own_id
+from tollhouse.upstreams.exchange import (
+    IDENTITY,
+    Channel,
+    Chores,
+    Exchange,
+    Origin,
+    Sink,
+    cancellation,
+    own_id,
+)
 from tollhouse.wire import messages, protocol
 from tollhouse.wire.messages import ABSENT, Message, members_of, object_in, text_of, value_of
 
@@ -54,6 +63,8 @@ class StatelessBridge:
             case "ping":
                 pass
             case "logging/setLevel":
+                if message.params.get("level") not in protocol.LOG_LEVELS:
+                    return messages.error(message.id, protocol.INVALID_PARAMS, "Unknown log level")
                 self._meta[protocol.LOG_LEVEL_KEY] = message.params.get("level")
             case "resources/subscribe":
                 self._uris.add(str(message.params.get("uri")))
@@ -90,13 +101,21 @@ class StatelessBridge:
         answered: asyncio.Future[Message] = asyncio.get_running_loop().create_future()
 
         async def answer(message: Message) -> None:
-            if not answered.done():
+            if message.method is None and not answered.done():
                 answered.set_result(message)
 
         asked = members_of(question)
         method = text_of(asked.get("method")) or "unknown"
-        await sink(messages.request(own_id(), method, asked.get("params", {})), Origin(self, answer))
-        return await answered
+        request, origin = messages.request(own_id(), method, asked.get("params", {})), Origin(self, answer)
+        if method == "elicitation/create" and request.params.get("mode") == "url":
+            # Required in the session era, and gone from the stateless one.
+            request = request.with_members({"elicitationId": request.params.get("elicitationId", request.id)})
+        try:
+            await sink(request, origin)
+            return await answered
+        except asyncio.CancelledError as cause:
+            self._chores.start(_withdraw(sink, cancellation(request.id, cause), origin))
+            raise
 
     async def send(self, message: Message) -> None:
         """The stateless era has no notification from a client but cancellation."""
@@ -136,6 +155,10 @@ class StatelessBridge:
     async def close(self) -> None:
         await self._chores.close()
         await self._channel.close()
+
+
+async def _withdraw(sink: Sink, withdrawal: Message, origin: Origin) -> None:
+    await sink(withdrawal, origin)
 
 
 def _for_session(reply: Message) -> Message:

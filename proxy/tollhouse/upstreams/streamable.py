@@ -19,6 +19,8 @@ _POST = {"content-type": "application/json", "accept": "application/json, text/e
 _STREAM = "text/event-stream"
 _RESUME_TRIES = 3
 _COURTESY_SECONDS = 2
+# Some servers hold a stream's headers back until its first event.
+_ATTACH_SECONDS = 0.5
 
 
 class SessionLost(NotReceived):
@@ -37,8 +39,14 @@ class StreamableLink:
         self._taken_ids: set[RequestId | None] = set()
         self._chores = Chores()
         self._listening: asyncio.Task[None] | None = None
+        self._attached = asyncio.Event()
 
     async def request(self, message: Message, exchange: Exchange) -> Message:
+        if self._listening and not self._attached.is_set():
+            # What the request makes the server announce would be lost without the stream.
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._attached.wait(), _ATTACH_SECONDS)
+            self._attached.set()
         if mcp_headers.SESSION not in self._session:
             return await self._request(message, exchange)
         # Within a session the upstream tells requests apart by id alone.
@@ -62,7 +70,7 @@ class StreamableLink:
             if response.ok and response.content_type == _STREAM:
                 reply = await self._follow(response, message, exchange)
             else:
-                reply = await self._single(response, message)
+                reply = await self._single(response, message, exchange)
         except NotReceived:
             exchange.sent = sent_before
             raise
@@ -77,11 +85,17 @@ class StreamableLink:
                 self._session[mcp_headers.VERSION] = version
         return reply
 
-    async def _single(self, response: aiohttp.ClientResponse, request: Message) -> Message:
+    async def _single(
+        self, response: aiohttp.ClientResponse, request: Message, exchange: Exchange
+    ) -> Message:
         async with response:
             body = await self._client.read(response)
-        replies = [message for message in read_upstream_messages(body) if not message.method]
-        reply = replies[0] if replies else None
+        reply = None
+        for message in read_upstream_messages(body):
+            if message.method:
+                await exchange.sink(message, Origin(self, partial(self._post, headers=exchange.headers)))
+            else:
+                reply = reply or message
         if self._says_session_lost(response, reply):
             self.alive = False
             raise SessionLost(f"upstream {self._client.name!r} ended the session")
@@ -168,13 +182,21 @@ class StreamableLink:
             self._listening = self._chores.start(self._listen())
 
     async def _listen(self) -> None:
-        parser, failures = EventParser(self._client.limit), 0
+        parser, failures, offered = EventParser(self._client.limit), 0, False
         while self.alive:
             try:
                 async with await self._get(parser, {}) as response:
-                    failures = 0
+                    failures, offered = 0, True
+                    self._attached.set()
                     await self._pass_on(response, parser, Exchange(self._sink), None)
             except Rejected as rejection:
+                self._attached.set()
+                if offered and rejection.status in (400, 404) and mcp_headers.SESSION in self._session:
+                    if parser.last_id:
+                        # Perhaps only the place in the stream is forgotten.
+                        parser = EventParser(self._client.limit)
+                        continue
+                    self.alive = False
                 # 409: it has not yet noticed that the last stream broke.
                 if rejection.status < 500 and rejection.status != 409:
                     return

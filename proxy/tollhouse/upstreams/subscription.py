@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NoReturn
 
 from tollhouse.errors import Unavailable
@@ -24,11 +24,9 @@ class Subscription:
         uris = asked.get("resourceSubscriptions")
         self.uris = [uri for uri in uris if isinstance(uri, str)] if isinstance(uris, list) else []
 
-    async def serve(self, lists: list[str], uris: list[str]) -> NoReturn:
+    async def serve(self, lists: list[str], uris: list[str], tasks: Sequence[str] = ()) -> NoReturn:
         """Acknowledges, then passes on what it has agreed to until it is cancelled."""
-        agreed: dict[str, Any] = dict.fromkeys(lists, True) | (
-            {"resourceSubscriptions": uris} if uris else {}
-        )
+        agreed = _filter(lists, uris, tasks)
         params = {"_meta": self._tag, "notifications": agreed}
         await self._sink(messages.notification(protocol.ACKNOWLEDGED, params), NOWHERE)
         self._agreed = agreed
@@ -39,16 +37,16 @@ class Subscription:
         self,
         ask: Callable[[Message, Exchange], Awaitable[Message]],
         uris: list[str],
+        tasks: list[str],
         first_word: asyncio.Event,
     ) -> None:
-        """Keeps the same subscription open at one upstream, for these of its resources."""
+        """Keeps the same subscription open at one upstream, for these of its resources and tasks."""
 
         async def hear(message: Message, origin: Origin) -> None:
             first_word.set()
             await self.hear(message, origin)
 
-        wanted = dict.fromkeys(self.lists, True) | {"resourceSubscriptions": uris}
-        request = self._request.with_members({"notifications": wanted})
+        request = self._request.with_members({"notifications": _filter(self.lists, uris, tasks)})
         refused = False
         while not refused:
             with contextlib.suppress(Unavailable):
@@ -57,12 +55,19 @@ class Subscription:
             await asyncio.sleep(_RETRY_SECONDS)
 
     async def hear(self, message: Message, origin: Origin) -> None:
-        if message.method == "notifications/resources/updated":
-            # A server may report on a part of the resource.
-            wanted = str(message.params.get("uri")).startswith(
-                tuple(self._agreed.get("resourceSubscriptions", ()))
+        agreed = self._agreed
+        if message.method == protocol.RESOURCE_UPDATED:
+            wanted = protocol.is_subscribed(
+                message.params.get("uri"), agreed.get("resourceSubscriptions", ())
             )
+        elif message.method in protocol.TASK_REPORTS:
+            wanted = message.params.get("taskId") in agreed.get("taskIds", ())
         else:
-            wanted = protocol.LIST_CHANGES.get(message.method or "") in self._agreed
+            wanted = protocol.LIST_CHANGES.get(message.method or "") in agreed
         if wanted:
             await self._sink(message.with_meta(self._tag), origin)
+
+
+def _filter(lists: list[str], uris: list[str], tasks: Sequence[str]) -> dict[str, Any]:
+    members = {**dict.fromkeys(lists, True), "resourceSubscriptions": uris, "taskIds": tasks}
+    return {key: value for key, value in members.items() if value}

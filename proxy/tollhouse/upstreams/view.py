@@ -47,6 +47,9 @@ class View(ABC):
     async def find(self, request: Message, name: str, *, reread: bool = False) -> Target | None:
         """What a gated request asks for."""
 
+    def note_result(self, target: Target, reply: Message) -> None:  # noqa: B027 - one upstream needs no notes
+        """For the answer to a gated request, which may link to resources."""
+
     def listen(self) -> None:
         for connection in self.connections.values():
             connection.listen()

@@ -1,20 +1,12 @@
 """Read what a client sent. Whatever the proxy and an upstream could read differently is refused."""
 
+import json
 from decimal import Decimal
 from typing import Any
 
-import msgspec
-
 from tollhouse.wire import exact_json, protocol
 from tollhouse.wire.large import aside
-from tollhouse.wire.messages import (
-    ENVELOPE_KEYS,
-    Message,
-    ProtocolError,
-    members_of,
-    text_of,
-    value_of,
-)
+from tollhouse.wire.messages import ENVELOPE_KEYS, Message, ProtocolError
 
 MAX_NAME_LENGTH = 1024
 
@@ -40,15 +32,49 @@ class Malformed(ProtocolError):
 
     def __init__(self, code: int, text: str, data: bytes) -> None:
         super().__init__(code, text, http_status=400)
-        try:
-            members = members_of(data)
-        except (msgspec.DecodeError, UnicodeError, RecursionError):
-            members = {}
-        id = value_of(members.get("id"))
-        method = text_of(members.get("method"))
-        key = protocol.GATED.get(method or "", "")
-        params = {key: text_of(members_of(members.get("params")).get(key))}
-        self.guess = Message(id if _is_id(id) and "result" not in members else None, method, params=params)
+        self.guess = _guess(data)
+
+
+class _Pairs(list[tuple[str, Any]]):
+    """An object with every member that was sent, duplicates included."""
+
+    def all(self, key: str) -> list[Any]:
+        return [value for name, value in self if _loosely(name) == key]
+
+    def texts(self, key: str) -> list[str]:
+        return [value for value in self.all(key) if isinstance(value, str)]
+
+
+_LENIENT = json.JSONDecoder(object_pairs_hook=_Pairs, parse_int=Decimal)
+
+
+def _loosely(text: str) -> str:
+    return text.partition("\0")[0].strip(" /").casefold()
+
+
+def _guess(data: bytes) -> Message:
+    """It is taken for a gated request if any reader might take it, or a part of it, for one."""
+    try:
+        top = _LENIENT.decode(data.decode())
+    except (ValueError, RecursionError):
+        return Message(None, None, params={})
+    envelopes = [each for each in [top, *(top if type(top) is list else ())] if isinstance(each, _Pairs)]
+    ids = top.all("id") if isinstance(top, _Pairs) else []
+    id = ids[0] if len(ids) == 1 and _is_id(ids[0]) and _is_plain(str(ids[0])) else None
+    if isinstance(id, Decimal) and abs(id) < 2**63:
+        id = int(id)
+    for envelope in envelopes:
+        for method in map(_loosely, envelope.texts("method")):
+            if key := protocol.GATED.get(method):
+                objects = [each for each in envelope.all("params") if isinstance(each, _Pairs)]
+                names = (name for each in objects for name in each.texts(key) if _is_plain(name))
+                return Message(id, method, params={key: next(names, None)})
+    is_request = isinstance(top, _Pairs) and top.all("method")
+    return Message(id, "unreadable" if is_request else None, params={})
+
+
+def _is_plain(text: str) -> bool:
+    return len(text) <= MAX_NAME_LENGTH and text.isprintable()
 
 
 def read_client_message(data: bytes) -> Message:

@@ -11,6 +11,14 @@ _ESCAPE = re.compile(
     rb"\\\\|\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|(\\u[dD][89a-fA-F][0-9a-fA-F]{2})"
 )
 
+_RESPONSE_START = re.compile(rb'\s*\{\s*(?:"jsonrpc":\s*"2.0",\s*)?"id":\s*(\d{1,18}),\s*"(?:result|error)"')
+
+
+def id_of_broken_response(data: bytes) -> int | None:
+    """For what only begins as JSON, such as a result with Python's `NaN`."""
+    start = _RESPONSE_START.match(data)
+    return int(start[1]) if start else None
+
 
 def read_upstream_messages(data: bytes) -> list[Message]:
     """One message, a 2025-03-26 batch of them, or none if this is not JSON-RPC."""

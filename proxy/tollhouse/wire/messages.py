@@ -195,6 +195,19 @@ def error(id: RequestId | None, code: int, text: str, data: Any = None, http_sta
     )
 
 
+def created_task(request: Message, reply: Message) -> str | None:
+    """The task's id, where the reply is a task of either design in place of a result."""
+    result = members_of(reply.payload) if reply.payload_key == "result" else {}
+    if text_of(result.get("resultType")) == "task":
+        return text_of(result.get("taskId"))
+    return text_of(members_of(result.get("task")).get("taskId")) if "task" in request.params else None
+
+
+def related_task(message: Message) -> str | None:
+    id = object_in(message.meta, protocol.RELATED_TASK_KEY).get("taskId")
+    return id if isinstance(id, str) else None
+
+
 def completed(reply: Message, method: str | None) -> Message:
     """A result with the members that the stateless era requires, where it lacks them."""
     required: Members = {"resultType": "complete"}

@@ -4,6 +4,7 @@ MCP has two eras. In the *session* era a client opens with `initialize`; in the 
 from 2026-07-28, each request carries its own version and capabilities in `_meta`.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 SESSION_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
@@ -16,10 +17,22 @@ CLIENT_INFO_KEY = META_PREFIX + "clientInfo"
 SERVER_INFO_KEY = META_PREFIX + "serverInfo"
 LOG_LEVEL_KEY = META_PREFIX + "logLevel"
 SUBSCRIPTION_KEY = META_PREFIX + "subscriptionId"
+RELATED_TASK_KEY = META_PREFIX + "related-task"
 STATELESS_KEYS = (VERSION_KEY, CAPABILITIES_KEY, CLIENT_INFO_KEY, LOG_LEVEL_KEY)
 
 # The requests that pay the toll, and the parameter that names what each one asks for.
 GATED = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
+
+# The requests that the stateless era did away with.
+SESSION_ONLY = (
+    "initialize",
+    "ping",
+    "logging/setLevel",
+    "resources/subscribe",
+    "resources/unsubscribe",
+    "tasks/list",
+    "tasks/result",
+)
 
 # Each list request, and the member of its result that holds the items.
 LISTS = {
@@ -38,6 +51,11 @@ LIST_CHANGES = {
 }
 
 TOOLS_CHANGED = "notifications/tools/list_changed"
+RESOURCE_UPDATED = "notifications/resources/updated"
+LOG_LINE = "notifications/message"
+PROGRESS = "notifications/progress"
+CANCELLED = "notifications/cancelled"
+TASK_REPORTS = ("notifications/tasks", "notifications/tasks/status")
 ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
 
 # The results that must say how they may be cached, in the stateless era.
@@ -68,6 +86,18 @@ REFUSED = -31000
 def session_version(asked: object) -> str:
     """The answer to a client's `initialize`, where Tollhouse gives it."""
     return str(asked) if asked in SESSION_VERSIONS else SESSION_VERSIONS[-1]
+
+
+def is_logged_at(threshold: object, level: object) -> bool:
+    return threshold in LOG_LEVELS and level in LOG_LEVELS[LOG_LEVELS.index(threshold) :]
+
+
+def is_subscribed(uri: object, subscribed: Iterable[str]) -> bool:
+    """A server may report on a part of the resource that was subscribed to."""
+    return any(
+        uri == each or str(uri).startswith((each.removesuffix("/") + "/", each + "#", each + "?"))
+        for each in subscribed
+    )
 
 
 def without_tasks(capabilities: dict[str, Any]) -> dict[str, Any]:

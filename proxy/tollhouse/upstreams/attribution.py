@@ -1,0 +1,107 @@
+"""Which request a server's message belongs to, where one stream carries them all."""
+
+import asyncio
+import time
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+from tollhouse.upstreams.exchange import Exchange, Sink, decline
+from tollhouse.wire import messages, protocol
+from tollhouse.wire.messages import Message
+
+_MAX_TASKS = 1000
+# A server may go on talking about a call for this long after it was cancelled.
+_AFTERMATH_SECONDS = 2
+
+
+@dataclass(slots=True)
+class Pending:
+    """`message` is as its client sent it."""
+
+    message: Message
+    exchange: Exchange
+    response: asyncio.Future[Message]
+
+
+@dataclass(frozen=True, slots=True)
+class Listener:
+    """The progress token that a client chose, and its sink."""
+
+    token: Any
+    sink: Sink
+
+
+class Attribution:
+    def __init__(self) -> None:
+        # By the id that the server knows.
+        self.pending: dict[Any, Pending] = {}
+        # A task's progress and questions come after the response to the request that began it.
+        self._task_requests: dict[str, int] = {}
+        self._tasks: dict[int, Listener] = {}
+        self._cancelled: deque[tuple[float, object]] = deque()
+
+    def answered(self, id: Any, reply: Message) -> None:
+        pending = self.pending.get(id)
+        if pending is None or pending.response.done():
+            return
+        pending.response.set_result(reply)
+        if "task" in pending.message.params and (task := messages.created_task(pending.message, reply)):
+            self._tasks.pop(self._task_requests.pop(task, 0), None)
+            self._task_requests[task] = id
+            self._tasks[id] = _listener(pending)
+            if len(self._task_requests) > _MAX_TASKS:
+                del self._tasks[self._task_requests.pop(next(iter(self._task_requests)))]
+
+    def cancelled(self, pending: Pending) -> None:
+        if pending.message.method in protocol.GATED:
+            self._forget_cancelled()
+            self._cancelled.append((time.monotonic(), pending.exchange.owner))
+
+    def by_id(self, id: Any) -> Pending | None:
+        pending = self.pending.get(id) if type(id) is int else None
+        return pending if pending and not pending.response.done() else None
+
+    def by_our_token(self, token: Any) -> Listener | None:
+        """Where the request's id went out as its progress token."""
+        if pending := self.by_id(token):
+            return _listener(pending)
+        return self._tasks.get(token) if type(token) is int else None
+
+    def by_client_token(self, token: Any) -> Listener | None:
+        listeners = (*map(_listener, self._waiting()), *self._tasks.values())
+        return next((each for each in listeners if each.token == token), None)
+
+    def likely_sink(self, message: Message) -> Sink | None:
+        """A log line or a question does not name its request. None if it belongs to none."""
+        if task := messages.related_task(message):
+            for each in self._waiting():
+                if each.message.method == "tasks/result" and each.message.params.get("taskId") == task:
+                    return each.exchange.sink
+            if task in self._task_requests:
+                return self._tasks[self._task_requests[task]].sink
+        calls = [each.exchange for each in self._waiting() if _may_cause(each.message, message)]
+        if not calls:
+            return None
+        self._forget_cancelled()
+        owners = [*(call.owner for call in calls), *(owner for _, owner in self._cancelled)]
+        # Never guess between clients.
+        return calls[-1].sink if all(owner is owners[0] for owner in owners) else decline
+
+    def _waiting(self) -> list[Pending]:
+        return [pending for pending in self.pending.values() if not pending.response.done()]
+
+    def _forget_cancelled(self) -> None:
+        while self._cancelled and time.monotonic() - self._cancelled[0][0] > _AFTERMATH_SECONDS:
+            self._cancelled.popleft()
+
+
+def _listener(pending: Pending) -> Listener:
+    return Listener(pending.message.meta.get("progressToken"), pending.exchange.sink)
+
+
+def _may_cause(request: Message, message: Message) -> bool:
+    if message.method == protocol.LOG_LINE and protocol.VERSION_KEY in request.meta:
+        # In the stateless era only a request that names a level gets log lines.
+        return protocol.LOG_LEVEL_KEY in request.meta
+    return request.method in protocol.GATED or request.method == "tasks/result"
