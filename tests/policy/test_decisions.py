@@ -36,7 +36,7 @@ async def test_the_three_contracts_and_a_teams_rules(on_engine, folder):
         urgent = await policy.decide(call("create_ticket", {"priority": "HIGH"}))
         assert [(asked.group, asked.count) for asked in urgent.approval] == [("manager", 1)]
         assert urgent.reasons == (
-            """The call's `priority` is not one of ["low","normal","medium"], """
+            "The call's `priority` is not one of low, normal, medium, "
             "so it needs approval from the group `manager`.",
         )
 

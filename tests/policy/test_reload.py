@@ -91,7 +91,7 @@ async def test_git_sync_while_calls_go_on(live, tmp_path):
 def test_a_file_that_is_still_being_written_is_not_loaded(folder, cache_dir, monkeypatch):
     origin = origins.PathOrigin(write_folder(folder, DENY), None, Cache(cache_dir))
     origin.first()
-    write_folder(folder, "")
+    write_folder(folder, "version: 1")
     with monkeypatch.context() as patch:
         patch.setattr(origins.time, "sleep", lambda _: write_folder(folder, f"{DENY}\nlabel_seconds: 5"))
         assert origin.changed() is None

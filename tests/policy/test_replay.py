@@ -1,7 +1,11 @@
 """`policy replay`, over logs that the real audit log wrote."""
 
 import json
+import os
+import pty
 import random
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -116,10 +120,35 @@ def test_groups_are_bounded(replayed, monkeypatch):
 def test_a_damaged_line_is_reported_with_the_rest(tollhouse, folder, tmp_path):
     log = write_log(tmp_path / "audit", [(call("x"), ALLOWED, ())])
     with next(log.glob("*.jsonl")).open("a") as file:
-        file.write("damage\n")
+        file.write('"kind":"decision"\n')
     result = tollhouse("replay", write_folder(folder, "unlisted: deny"), "--audit", log)
     assert (result.exit_code, "allow → deny" in result.stdout, "audit verify" in result.stderr) == (
         1,
         True,
         True,
     )
+
+
+def test_a_terminal_gets_a_progress_bar(folder, tmp_path, cache_dir):
+    log = write_log(tmp_path / "audit", [(call("x"), ALLOWED, ())] * 4)
+    (tmp_path / "tollhouse").mkdir()
+    (tmp_path / "tollhouse/policy").symlink_to(cache_dir)
+    screen, terminal = pty.openpty()
+    command = [
+        sys.executable,
+        "-m",
+        "tollhouse",
+        "policy",
+        "replay",
+        write_folder(folder, "version: 1"),
+        "--audit",
+        log,
+    ]
+    report = subprocess.check_output(command, stderr=terminal, env={"XDG_CACHE_HOME": tmp_path})
+    os.close(terminal)
+    drawn = b""
+    while b"100%" not in drawn:
+        drawn += os.read(screen, 4096)
+    os.close(screen)
+    assert b"50%" in drawn
+    assert report.startswith(b"Of 4 recorded calls, 0 would")

@@ -100,10 +100,17 @@ _exempt(rule) if {
 }
 
 _why(rule) := why if {
-	why := concat("", ["The call's `", rule.when.argument, "` is not one of ", json.marshal(rule.when.not_in)])
+	harmless := concat(", ", [_text(value) | some value in rule.when.not_in])
+	harmless != ""
+	why := concat("", ["The call's `", rule.when.argument, "` is not one of ", harmless])
 } else := why if {
 	why := concat("", ["The call's `", rule.when.argument, "` is not a number up to ", json.marshal(rule.when.above)])
 } else := why if {
 	rule.when.environments
 	why := concat("", ["The contract `", contract.name, "` holds every call in this environment"])
 } else := concat("", ["The contract `", contract.name, "` holds every call"])
+
+# The engines escape a string differently in json.marshal.
+_text(value) := value if {
+	is_string(value)
+} else := json.marshal(value)

@@ -1,7 +1,7 @@
 """`policy replay`: decide recorded calls again, and count what a new policy would change."""
 
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -20,8 +20,8 @@ from tollhouse.wire import exact_json
 MAX_GROUPS = 1000
 _LONGEST_TEXT = 500
 _EXAMPLES = 3
-# What a line holds beside its record: the signature, in its frame.
-_LINE_OVERHEAD = 106
+# Other records are passed over unparsed.
+_DECISION = b'"kind":"decision"'
 _TERMS = (
     *("tier", "transport", "network", "filesystem", "secrets", "timeout_seconds"),
     *("rate_limit", "limits", "mask", "logging", "labels", "validate"),
@@ -75,11 +75,14 @@ class Replay:
     damage: str | None = None
 
 
-def size_of(folders: Sequence[Path]) -> int:
-    """In bytes, as `progress` is told. Raises UsageError."""
-    return sum(
-        path.stat().st_size for each in folders for run in runs.stored_runs(each).values() for path in run
-    )
+def count_decisions(folders: Sequence[Path]) -> int:
+    """The steps that `progress` will be told of, from a quick look. Raises UsageError."""
+    count = 0
+    for path in (path for each in folders for run in runs.stored_runs(each).values() for path in run):
+        # The replay itself reports a file that it cannot read.
+        with suppress(OSError), path.open("rb") as file:
+            count += sum(_DECISION in line for line in file)
+    return count
 
 
 def replay(bundle: Bundle, folders: Sequence[Path], cache: Cache, progress: Callable[[int], None]) -> Replay:
@@ -87,8 +90,8 @@ def replay(bundle: Bundle, folders: Sequence[Path], cache: Cache, progress: Call
     found = Replay(bundle.revision)
     with closing(Replayer(bundle, cache)) as policy:
         try:
-            for raw, record in reader.read_records(folders):
-                progress(len(raw) + _LINE_OVERHEAD)
+            for _, record in reader.read_records(folders, _DECISION):
+                progress(1)
                 if record.get("kind") == "decision":
                     _replay_one(record, policy, found)
         except UsageError:

@@ -126,9 +126,9 @@ def replay(path: Path, audit_dir: Path | None, form: str | None) -> None:
     from tollhouse.policy.build import load_bundle
     from tollhouse.policy.cache import user_cache
 
-    folders = find_folders(audit_dir, None)
-    size, bundle = replay.size_of(folders), load_bundle(path, user_cache())
+    folders, bundle = find_folders(audit_dir, None), load_bundle(path, user_cache())
     hidden = not sys.stderr.isatty()
+    size = 0 if hidden else replay.count_decisions(folders)
     with click.progressbar(
         length=size, label="Replaying", file=sys.stderr, hidden=hidden, update_min_steps=size // 200 + 1
     ) as bar:

@@ -229,7 +229,7 @@ class Condition(_Written):
     argument: (
         Annotated[Name, matching(r"[^.]+", "a top-level argument; use Rego for a nested one")] | None
     ) = None
-    not_in: list[JsonValue] | None = None
+    not_in: list[str | bool | int | float | None] | None = None
     above: Annotated[float, Field(strict=True, allow_inf_nan=False)] | int | None = None
     if_absent: Literal["hold", "skip"] | None = None
 

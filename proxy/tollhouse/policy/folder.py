@@ -112,6 +112,9 @@ def _named(name: str, files: list[Path], folder: Path) -> Path | None:
     found = [path for path in files if path.parent == folder and path.name.lower() == name]
     if len(found) > 1:
         raise UsageError(f"{found[1]}: {found[0].name} is here too; keep one")
+    # What a failed copy or a full disk leaves must not pass for a policy that asks for nothing.
+    if found and found[0].stat().st_size == 0:
+        raise UsageError(f"{found[0]}: the file is empty; if that is meant, write `version: 1` in it")
     return found[0] if found else None
 
 

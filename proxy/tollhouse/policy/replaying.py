@@ -15,7 +15,7 @@ from tollhouse.wire import exact_json
 
 # A trap at an unknown value leaves only a few frames behind on the module's 64 KiB stack, whose overflow
 # would be one more trap: the heap is reset for each evaluation. A new instance costs many decisions.
-_TRAPS_PER_INSTANCE = 16
+_TRAPS_PER_INSTANCE = 32
 
 
 class Replayer:

@@ -1,0 +1,39 @@
+"""Records a second, and peak memory, of `policy replay`: python -m tests.policy.replay_cost"""
+
+import resource
+import tempfile
+import time
+from itertools import cycle, islice
+from pathlib import Path
+
+from tests.policy.calls import RULES, THREE_CONTRACTS, call, write_folder
+from tests.policy.recorded import ALLOWED, write_log
+from tollhouse.app.replay import replay
+from tollhouse.policy.build import load_bundle
+from tollhouse.policy.cache import Cache
+
+MAIL = {"to": "ana@example.com"}
+CASES = {
+    "nothing redacted": [call("search_docs", {"query": "vpn"}), call("refund", {"amount": 900})],
+    "redacted, not read": [call("search_docs", MAIL)],
+    "all unsure": [call("send", MAIL)],
+}
+
+
+def main(scratch):
+    cache = Cache(scratch / "cache")
+    bundle = load_bundle(write_folder(scratch / "policy", THREE_CONTRACTS, RULES), cache)
+    for label, inputs in CASES.items():
+        for count in (1_000, 20_000):
+            calls = ((input, ALLOWED, ()) for input in islice(cycle(inputs), count))
+            log = write_log(scratch / f"{label} {count}", calls)
+            start = time.process_time()
+            total = replay(bundle, [log], cache, lambda _: None).total
+            rate = total / (time.process_time() - start)
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+            print(f"{label:<20}{total:7,} calls {rate:7,.0f} a second of CPU, peak {peak} MB")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        main(Path(folder))
