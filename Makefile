@@ -31,7 +31,14 @@ test: setup
 	PATH="$$PATH" npm ci --prefix .tools/npm --ignore-scripts --no-audit --no-fund --loglevel error
 	touch $@
 
-test-full: test .tools/.postgres .tools/.npm
+# Debian's build, unless a Chromium is on PATH already.
+.tools/.chromium: | .tools/.ready
+	command -v chromium-headless-shell || command -v chromium || { \
+		as_root=$$(test "$$(id -u)" = 0 || echo sudo); $$as_root apt-get update -qq && \
+		$$as_root apt-get install -y -qq --no-install-recommends chromium-headless-shell fonts-dejavu-core; }
+	touch $@
+
+test-full: test .tools/.postgres .tools/.npm .tools/.chromium
 	.venv/bin/pytest -q -m heavy
 
 lint: setup

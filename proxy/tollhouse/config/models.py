@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from platformdirs import user_state_path
 from pydantic import Field, PrivateAttr, field_validator, model_validator
 
+from tollhouse.config.console import ConsoleConfig
 from tollhouse.config.executor import ExecutorConfig, SandboxConfig
 from tollhouse.config.secrets import SecretConfig, SecretSource
 from tollhouse.config.values import (
@@ -197,6 +198,7 @@ class Config(Section):
     auth: AuthConfig | None = None
     secrets: dict[str, SecretConfig] = {}
     approvals: ApprovalsConfig = Field(default_factory=ApprovalsConfig)
+    console: ConsoleConfig = Field(default_factory=ConsoleConfig)
     store: StoreConfig = Field(default_factory=StoreConfig)
     executor: ExecutorConfig = Field(default_factory=ExecutorConfig)
     audit: AuditConfig = Field(default_factory=AuditConfig)
