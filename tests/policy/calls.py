@@ -58,7 +58,9 @@ deny contains "mail stays inside" if {
 
 inside if endswith(input.arguments.to, "@example.com")
 
-deny contains sprintf("%s %s %v", [input.tool.tier, input.tool.name, input.arguments.q]) if input.tool.name == "q"
+deny contains sprintf("%s %s %v", [input.tool.tier, input.tool.name, input.arguments.q]) if {
+	input.tool.name == "q"
+}
 
 deny contains "late" if {
 	input.tool.name == "parse"

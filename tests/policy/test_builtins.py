@@ -66,7 +66,9 @@ OPERANDS = {
     ],
 }
 ON_SETS = """
-result := sprintf("%v %v", [{x | some x in input.a}, {x: [set()] | some x in input.a}]) if input.name == "sets"
+result := sprintf("%v %v", [{x | some x in input.a}, {x: [set()] | some x in input.a}]) if {
+	input.name == "sets"
+}
 """
 
 

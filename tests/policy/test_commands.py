@@ -24,7 +24,9 @@ test_passes if count(rules.deny) == 1 with input as {"tool": {"name": "send"}}
 
 test_fails if count(rules.deny) == 1 with input as {"tool": {"name": "other"}}
 
-test_hides_an_error if count(rules.deny) == 0 with input as {"tool": {"name": "parse"}, "arguments": {"a": "x"}}
+test_hides_an_error if {
+	count(rules.deny) == 0 with input as {"tool": {"name": "parse"}, "arguments": {"a": "x"}}
+}
 
 test_errs_on_the_server if not to_number(json.unmarshal(`"x"`)) == 1
 

@@ -146,7 +146,8 @@ async def test_a_bundle_url(live, tmp_path, cache_dir):
                 assert cause in bad.cause
                 assert "private" not in bad.cause
 
-        for shelf.content in (shelf.content, None):
+        for content in (shelf.content, None):
+            shelf.content = content
             async with live(**config) as (policy, event):
                 assert (await policy.offers()).revision == good.revision
                 assert (await event())[:2] == ("rejected", good.revision)
