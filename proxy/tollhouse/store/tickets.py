@@ -122,6 +122,15 @@ class TicketTables:
         [row] = self._tx.run("SELECT context, arguments FROM ticket_details WHERE ticket_id = ?", ticket_id)
         return Details(*row)
 
+    def part_of_details(self, ticket_id: str, start: int, length: int) -> tuple[Details, int] | None:
+        """With only those bytes of the arguments, and the size of them all. None once they are erased."""
+        rows = self._tx.run(
+            "SELECT context, substr(arguments, ?, ?), length(arguments) FROM ticket_details"
+            " WHERE ticket_id = ?",
+            *(start + 1, length, ticket_id),
+        )
+        return next(((Details(context, part or b""), size) for context, part, size in rows), None)
+
     def usage(self, subject: str) -> tuple[int, int]:
         """The number of a principal's pending tickets, and their bytes."""
         [(count, size)] = self._tx.run(

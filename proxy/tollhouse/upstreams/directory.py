@@ -94,6 +94,10 @@ class Upstreams:
         if waiting:
             await roll_call(waiting)
 
+    def listed(self, name: str) -> Tools | None:
+        """The tools that the upstream last listed, to anyone. None if it never has."""
+        return self._upstreams[name].listings.latest
+
     def offered_by_several(self, tool: str) -> bool:
         return sum(tool in (each.listings.latest or ()) for each in self._upstreams.values()) > 1
 
