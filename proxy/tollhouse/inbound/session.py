@@ -129,6 +129,8 @@ class Session:
             task.cancel(reason)
 
     async def announce_tools(self) -> None:
+        # The new policy may pin a definition that this session has not read yet.
+        self.view.mark_tools_changed()
         if self.client.hello:
             await self.outlet(messages.notification(protocol.TOOLS_CHANGED))
         await self._relay.announce_tools(self.view)

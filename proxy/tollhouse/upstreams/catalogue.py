@@ -19,8 +19,9 @@ from tollhouse.wire.messages import Message
 
 log = structlog.get_logger()
 
-# A server need not announce changes. Past this age a call also starts a new reading, without waiting for it.
+# A server need not announce changes. Past this age a call also starts a new reading, and waits a little.
 _REREAD_SECONDS = 30
+_REREAD_WAIT_SECONDS = 2
 _READING_SECONDS = 150
 
 
@@ -84,6 +85,7 @@ class Catalogue:
         self._read = read
         self._chores = chores
         self._read_at = 0.0
+        self._others_seen: Tools | None = None
         # Counts announced changes, so that a reading which crossed one is not taken for current.
         self._changes = 0
         self._changes_read = -1
@@ -96,10 +98,15 @@ class Catalogue:
         """Raises Unavailable."""
         if reread or self._changes_read != self._changes or name not in self.tools:
             await self.refresh(cause)
-        elif time.monotonic() - self._read_at > _REREAD_SECONDS:
-            self._read_at = time.monotonic()
-            self._start_reading(cause)
+        elif time.monotonic() - self._read_at > _REREAD_SECONDS or self._others_saw_a_change(name):
+            await asyncio.wait([self._start_reading(cause)], timeout=_REREAD_WAIT_SECONDS)
+            # Also after a reading that failed or is slow, so that not every call waits.
+            self._read_at, self._others_seen = time.monotonic(), self._listings.latest
         return self.tools.get(name)
+
+    def _others_saw_a_change(self, name: str) -> bool:
+        latest = self._listings.latest or {}
+        return latest is not self._others_seen and latest.get(name) is not self.tools[name]
 
     async def refresh(self, cause: Message) -> None:
         # Others may wait for the same reading, so one caller's cancellation must not end it.
