@@ -187,6 +187,11 @@ class _Node:
             size = str(quantity(sizes[mount["name"]]))
             argv += ["--perms", "1777", "--size", size, "--tmpfs", mount["mountPath"]]
             argv += ["--remount-ro", mount["mountPath"]] * mount.get("readOnly", False)
+        hosts = self.cluster.folder / f"hosts-{len(self.cluster.seen)}"
+        hosts.write_text(
+            "".join(f"{alias['ip']} {alias['hostnames'][0]}\n" for alias in spec.get("hostAliases", []))
+        )
+        argv += ["--ro-bind", hosts, "/etc/hosts"]
         process = subprocess.Popen([*argv, *container["command"]], env={})
         outer = psutil.Process(process.pid)
         wait_for(lambda: [child for child in outer.children() if child.name().startswith("python")])

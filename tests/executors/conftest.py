@@ -8,31 +8,32 @@ from tests.conftest import ROOT
 from tests.executors import cluster as clusters
 from tests.executors import images, servers
 from tests.executors.support import Bench, website
+from tollhouse.executors.destinations import as_address
 
 LOCAL = ["bubblewrap", "landlock"]
 HEAVY = ["remote-bubblewrap", "remote-landlock", "plug-in", "runc", "runsc", "kubernetes"]
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def image_root(tmp_path_factory):
     root = images.build_root(tmp_path_factory.mktemp("image") / "root")
     yield root
     shutil.rmtree(root)
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def podman(image_root):
     with images.podman(image_root) as engine:
         yield engine
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def cluster(tmp_path_factory, image_root):
     with clusters.cluster(tmp_path_factory.mktemp("cluster"), image_root) as running:
         yield running
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def plug_in(tmp_path_factory):
     """The example, really installed, though not into the project's environment."""
     target = str(tmp_path_factory.mktemp("plug-in"))
@@ -85,3 +86,21 @@ async def local():
 def site():
     with website() as server:
         yield server
+
+
+@pytest.fixture
+def names(monkeypatch):
+    """Stands in for DNS: name to address. `asked` lists the look-ups."""
+    known = Names()
+
+    async def resolve(host):
+        known.asked.append(host)
+        return list(filter(None, [as_address(known.get(host, host))]))
+
+    monkeypatch.setattr("tollhouse.executors.egress.resolve", resolve)
+    return known
+
+
+class Names(dict):
+    def __init__(self):
+        self.asked = []

@@ -33,6 +33,7 @@ def build_root(root, *, interpreters=True):
         _copy(found, root, f"/bin/{Path(found).name}")
     for folder in ("etc", "proc", "dev", "tmp", "workspace"):
         (root / folder).mkdir()
+    (root / "etc/hosts").touch()
     if interpreters:
         library = Path(os.__file__).resolve().parent
         unused = shutil.ignore_patterns("test", "site-packages", "idlelib", "config-*", "*.opt-?.pyc")

@@ -3,15 +3,14 @@
 import asyncio
 import base64
 import json
+import os
 import subprocess
 import sys
-
 from pathlib import Path
 
 import psutil
 import pytest
 
-from tests.conftest import ROOT
 from tests.executors.support import Ran, eventually, long_sleep, running
 from tollhouse.config.executor import SandboxConfig
 from tollhouse.errors import Unavailable
@@ -112,6 +111,31 @@ print(socket.socket().connect_ex(("127.0.0.1", {site.port})) != 0)
     assert [path for path, _ in site.requests] == ["/listed"]
     tried = {(entry["host"], entry["allowed"]) for entry in ran.facts["connections"]}
     assert tried == {("localhost", True), ("127.0.0.1", False)}
+
+
+async def test_a_client_that_knows_no_proxy_reaches_a_listed_name_and_port(box, site, names):
+    names["db.localhost"] = "127.0.0.1"
+    code = f"import http.client as h; c = h.HTTPConnection('db.localhost', {site.port}); c.request('GET', '/'); print(c.getresponse().read())"
+    call = box.python(code, network=(f"db.localhost:{site.port}",))
+    if not box.has_network:
+        with pytest.raises(Unavailable):
+            await call
+        return
+    ran = await call
+    assert ran.stdout == "b'hello'\n", ran
+    assert [entry["host"] for entry in ran.facts["connections"]] == ["db.localhost"]
+
+
+async def test_a_full_workspace_takes_no_more_but_can_be_emptied(box):
+    fill = "for n in 1 2 3 4; do head -c 900000 /dev/zero >> $n; done"
+    assert (await box.shell(fill, workspace="full", disk_mb=1)).facts["limit"] == "disk_mb"
+    size = "cat * | wc -c"
+    before = int((await box.shell(size, workspace="full", disk_mb=1)).stdout)
+    for _ in range(3):
+        await box.shell("head -c 900000 /dev/zero >> more", workspace="full", disk_mb=1)
+    assert int((await box.shell(size, workspace="full", disk_mb=1)).stdout) <= max(before, 2 * 2**20)
+    await box.shell("rm *", workspace="full", disk_mb=1)
+    assert (await box.shell("echo again > file; cat file", workspace="full", disk_mb=1)).stdout == "again\n"
 
 
 async def test_the_kernel_s_wider_surface_is_closed(box):
@@ -266,7 +290,8 @@ async def main():
 asyncio.run(main())
 """
     argv = [sys.executable, "-c", script, json.dumps(box.executor, default=str)]
-    with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True, cwd=ROOT) as tollhouse:
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True, env=env) as tollhouse:
         try:
             workspace = tollhouse.stdout.readline().strip()
             descendants = psutil.Process(tollhouse.pid).children(recursive=True)

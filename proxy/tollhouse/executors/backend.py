@@ -24,6 +24,7 @@ from tollhouse.executors import seccomp
 # Every Python from 3.4 on reads this version.
 MARSHAL_VERSION = 4
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+SCRATCH = ("/workspace", "/tmp", "/dev/shm")
 NOBODY = 65534
 
 _INSIDE = "tollhouse.executors.inside"
@@ -40,6 +41,8 @@ class Spec:
     processes: int
     disk_bytes: int
     writable: bool
+    # Names and addresses for its /etc/hosts.
+    hosts: tuple[tuple[str, str], ...] = ()
     # For a stdio upstream: the host's paths that it is granted, and the folder that it starts in.
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
@@ -92,7 +95,7 @@ class Setup:
     # None for the PATH that the supervisor starts with, such as an image's.
     path: str | None = SYSTEM_PATH
     # The workspace, the temporary folder, and any other place that counts towards `disk_mb`.
-    scratch: Sequence[str] = ("/workspace", "/tmp", "/dev/shm")
+    scratch: Sequence[str] = SCRATCH
     # Whether each of those is a file system of its own, which is quick to measure.
     scratch_is_mounted: bool = True
     # A folder to make at the start, with `scratch` in it, and to remove at the end.

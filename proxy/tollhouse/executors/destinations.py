@@ -1,5 +1,6 @@
 """Whether a network grant covers a destination. Nothing here resolves a name or opens a socket."""
 
+import zlib
 from collections.abc import Iterable
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
@@ -58,6 +59,21 @@ def _has_name(patterns: list[str], name: str) -> bool:
 
 def _has_address(patterns: list[str], address: Address) -> bool:
     return any(address in ip_network(p) if "/" in p else address == as_address(p) for p in patterns)
+
+
+def stand_ins(network: Network) -> list[tuple[str, int, str]]:
+    """For each listed name with a port: an address on the sandbox's loopback, that port, and the name.
+
+    A database's client knows nothing of proxies, so it connects there. The address depends on the name
+    alone, because a workspace keeps its /etc/hosts while its grants change.
+    """
+    entries = [] if isinstance(network, str) else map(_split, dict.fromkeys(network))
+    return [
+        (str(IPv4Address("127.128.0.0") + zlib.crc32(host.encode()) % (2**23 - 1)), port, host)
+        for host, port in entries
+        # Lower ports need privilege.
+        if port and port >= 1024 and host != "localhost" and host[0] not in "*." and not as_address(host)
+    ]
 
 
 class Destinations:

@@ -31,6 +31,11 @@ class Refusal(Exception):
         super().__init__(reason)
         self.status = status
 
+    def as_response(self) -> bytes:
+        body = f"Tollhouse: {self}\n".encode()
+        headers = f"Content-Type: text/plain\r\nContent-Length: {len(body)}\r\nConnection: close"
+        return f"HTTP/1.1 {self.status.value} {self.status.phrase}\r\n{headers}\r\n\r\n".encode() + body
+
 
 @dataclass(frozen=True, slots=True)
 class Request:
@@ -78,20 +83,18 @@ class Egress:
     def connections(self) -> list[dict[str, Any]]:
         return [dict(entry) for entry in (self._tally or {}).values()]
 
-    async def serve(self, stream: Stream) -> None:
+    async def serve(self, stream: Stream, target: bytes) -> None:
+        """`target` is the host:port of a connection that speaks no HTTP to the proxy, or else empty."""
         try:
-            head, rest = await _read_head(stream)
+            head, rest = (b"CONNECT %s HTTP/1.1" % target, b"") if target else await _read_head(stream)
             request = parse_request(head)
             reader, writer, entry = await self._connect(request)
         except Refusal as refusal:
-            body, status = f"Tollhouse: {refusal}\n".encode(), refusal.status
-            headers = f"Content-Type: text/plain\r\nContent-Length: {len(body)}\r\nConnection: close"
-            await stream.write(
-                f"HTTP/1.1 {status.value} {status.phrase}\r\n{headers}\r\n\r\n".encode() + body
-            )
+            if not target:
+                await stream.write(refusal.as_response())
             return
         with contextlib.closing(writer):
-            if request.head is None:
+            if request.head is None and not target:
                 await stream.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
             sending = asyncio.create_task(_send(stream, writer, (request.head or b"") + rest, entry))
             try:

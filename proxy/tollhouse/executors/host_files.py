@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tollhouse.errors import Unavailable
-from tollhouse.executors.backend import SYSTEM_PATH, Context, Spec
+from tollhouse.executors.backend import SCRATCH, SYSTEM_PATH, Context, Spec
 
 # Not a whole prefix: people keep applications in /usr/src, and state in ~/.local.
 _INSTALLED = ("bin", "sbin", "lib", "lib32", "lib64", "libexec")
@@ -81,21 +81,36 @@ class View:
     read: list[str]
     write: list[str]
     path: str
-    # Tollhouse's own files that lie in the above, by the names that they have there.
+    # Within those: folders to hide, and paths to keep read-only.
     private: list[str]
     unchangeable: list[str]
 
     def refuse_exposure(self, kind: str) -> None:
         """For a back end that cannot cover one path inside another."""
         for path in (*self.private, *self.unchangeable):
-            raise Unavailable(f"the sandbox would reach Tollhouse's own {path}, which {kind} cannot hide")
+            raise Unavailable(f"{path} lies in a granted folder, and {kind} cannot protect it there")
 
 
-def view_of(read: Iterable[str], write: Iterable[str], path: str, context: Context) -> View:
-    writable = outermost(write)
-    readable = [folder for folder in outermost(read) if not within(folder, writable)]
+def view_of(read: Iterable[str], spec: Spec, path: str, context: Context) -> View:
+    """Raises Unavailable."""
+    writable = outermost(spec.write)
+    readable = [folder for folder in outermost([*read, *spec.read]) if not within(folder, writable)]
+    for folder in readable + writable:
+        if os.path.realpath(folder) in ("/", "/dev") or within(os.path.realpath(folder), ["/proc"]):
+            raise Unavailable(f"a sandbox cannot be granted {folder}, which would undo it")
     private = _as_seen(context.private, readable + writable)
-    return View(readable, writable, path, private, _as_seen(context.unchangeable, writable))
+    for file in private:
+        # A mount could cover it, but only until the file is next replaced.
+        if not Path(file).is_dir():
+            raise Unavailable(
+                f"a sandbox would be able to read the secret in {file}; keep that file elsewhere"
+            )
+    return View(readable, writable, path, private, _as_seen([*context.unchangeable, *spec.read], writable))
+
+
+def scratch_beside(granted: list[str]) -> tuple[str, ...]:
+    """The usual places, but for those that a granted folder takes."""
+    return tuple(f"/.sandbox{folder}" if folder in granted else folder for folder in SCRATCH)
 
 
 def _as_seen(paths: Iterable[str], folders: list[str]) -> list[str]:
@@ -135,7 +150,7 @@ class HostFiles:
                 for part in installation(name, self._host_path)
             ),
         ]
-        self._plain = self._view(self._common, [], self._programs)
+        self._plain = self._view(self._common, Spec(0, 0, 0, writable=False), self._programs)
 
     def _chosen(self, key: str, program: str | None) -> list[str]:
         found = program and shutil.which(program)
@@ -148,8 +163,8 @@ class HostFiles:
             return self._plain
         needed = list(installation(spec.command[0], self._host_path))
         programs = [path for path in needed if Path(path).is_file() and Path(path).parent.name == "bin"]
-        return self._view([*self._common, *needed, *spec.read], spec.write, [*programs, *self._programs])
+        return self._view([*self._common, *needed], spec, [*programs, *self._programs])
 
-    def _view(self, read: list[str], write: Iterable[str], programs: list[str]) -> View:
+    def _view(self, read: list[str], spec: Spec, programs: list[str]) -> View:
         folders = [str(Path(program).parent) for program in programs] + SYSTEM_PATH.split(":")
-        return view_of(read, write, ":".join(dict.fromkeys(folders)), self._context)
+        return view_of(read, spec, ":".join(dict.fromkeys(folders)), self._context)

@@ -4,6 +4,7 @@ import marshal
 from dataclasses import dataclass, field
 
 from tollhouse.executors.backend import MARSHAL_VERSION, Spec
+from tollhouse.executors.destinations import stand_ins
 from tollhouse.executors.grants import Grants
 
 
@@ -30,7 +31,8 @@ class Job:
         """The sandbox that it needs."""
         limits = self.grants.limits
         writable = self.keep or self.grants.filesystem == "workspace_only"
-        return Spec(limits.memory_bytes, limits.process_count, limits.disk_bytes, writable)
+        hosts = tuple({host: address for address, _, host in stand_ins(self.grants.network)}.items())
+        return Spec(limits.memory_bytes, limits.process_count, limits.disk_bytes, writable, hosts)
 
     def packed(self) -> bytes:
         grants, limits = self.grants, self.grants.limits
@@ -41,6 +43,7 @@ class Job:
             "environment": dict(grants.variables),
             # The proxy holds the grant. The supervisor only needs to see when it changes.
             "network": None if grants.network == "denied" else (grants.network, grants.internal),
+            "stand_ins": stand_ins(grants.network),
             "read_only": grants.filesystem != "workspace_only",
             "limits": {
                 "memory_bytes": limits.memory_bytes,

@@ -1,11 +1,11 @@
 """What of Tollhouse's own a sandbox must never reach."""
 
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
 from yarl import URL
 
-from tollhouse.config.loading import DEFAULT_FILE
 from tollhouse.config.models import Config
 from tollhouse.config.secrets import SecretSource
 from tollhouse.executors.backend import Context
@@ -20,7 +20,7 @@ def context_of(
         *filter(None, [config.executor.token]),
     ]
     private = [config.state_dir, config.audit_dir, config.audit.key, *(source.file for source in sources)]
-    unchangeable = [config.policy.path, config_file or DEFAULT_FILE]
+    unchangeable = [config.policy.path, config_file, Path(sys.prefix), Path(__file__).parent.parent]
     return Context(
         config.executor,
         read_secret,

@@ -72,10 +72,10 @@ class Pool:
             raise Unavailable("a trial program did not end") from None
         finally:
             sandbox.close()
-        if run.report is None or run.report.exit_status:
-            raise Unavailable(
-                run.refusal or f"a trial program failed: {said.decode(errors='replace').strip()}"
-            )
+        if run.report is None:
+            raise Unavailable(run.refusal or sandbox.failure)
+        if run.report.exit_status:
+            raise Unavailable(f"a trial program failed: {said.decode(errors='replace').strip()}")
         return abilities
 
     def _start(self, executor: Executor, spec: Spec) -> Sandbox:

@@ -50,7 +50,7 @@ class Run:
     """Where one job's output and connections go, and how it ended."""
 
     on_output: Callable[[int, bytes], None]
-    on_connection: Callable[[Stream], Coroutine[Any, Any, None]] | None = None
+    on_connection: Callable[[Stream, bytes], Coroutine[Any, Any, None]] | None = None
     # Waited for before more of that stream's output is asked for.
     drained: Callable[[int], Coroutine[Any, Any, None]] | None = None
     files: dict[str, bytes] = field(default_factory=dict)
@@ -67,7 +67,7 @@ class Sandbox:
         self._channel: Channel | None = None
         self._abilities: Abilities | None = None
         self._settled = asyncio.Event()
-        self._failure = "the sandbox ended before it was ready"
+        self.failure = "the sandbox ended without saying why"
         self._closing = False
         self._run: Run | None = None
         self._streams = {frames.STDIN: self.stdin}
@@ -83,7 +83,7 @@ class Sandbox:
         """Raises Unavailable."""
         await self._settled.wait()
         if self._abilities is None or self._closing:
-            raise Unavailable(self._failure)
+            raise Unavailable(self.failure)
         return self._abilities
 
     async def prepare(self, job: Job) -> None:
@@ -140,22 +140,24 @@ class Sandbox:
                 try:
                     await self._listen(self._channel)
                 except TollhouseError as error:
-                    self._failure = str(error)
+                    self.failure = str(error)
                 except (BrokenProtocol, ValueError, msgspec.ValidationError):
-                    self._failure = "the sandbox does not speak the supervisor's protocol"
+                    self.failure = "the sandbox does not speak the supervisor's protocol"
                 finally:
+                    if self._abilities and not self._closing:
+                        log.warning("a sandbox ended unexpectedly", cause=self.failure)
                     self._gone()
         except (TollhouseError, OSError) as error:
-            self._failure = str(error)
+            self.failure = str(error)
         except Exception:
             log.exception("the executor failed")
-            self._failure = "the executor failed; see Tollhouse's log"
+            self.failure = "the executor failed; see Tollhouse's log"
         finally:
             too_slow.cancel()
 
     def _give_up(self) -> None:
         if not self._settled.is_set():
-            self._failure = f"the sandbox was not ready after {START_SECONDS} s"
+            self.failure = f"the sandbox was not ready after {START_SECONDS} s"
             self.close()
 
     async def _listen(self, channel: Channel) -> None:
@@ -197,7 +199,7 @@ class Sandbox:
             if len(self._streams) > 8 * frames.MAX_CONNECTIONS:
                 raise BrokenProtocol
             self._streams[number] = stream = Stream(number, self._send)
-            task = asyncio.create_task(run.on_connection(stream))
+            task = asyncio.create_task(run.on_connection(stream, payload))
             self._connections.add(task)
             task.add_done_callback(lambda _: self._forget_connection(number, task))
         elif kind == frames.FILE:

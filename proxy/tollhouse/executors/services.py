@@ -13,6 +13,7 @@ from tollhouse.config.executor import SandboxConfig
 from tollhouse.errors import Unavailable
 from tollhouse.executors.backend import Spec
 from tollhouse.executors.egress import Egress
+from tollhouse.executors.host_files import within
 from tollhouse.executors.inside import frames
 from tollhouse.executors.jobs import Job
 from tollhouse.executors.sandbox import KILLED, Run, Sandbox
@@ -48,14 +49,15 @@ def service_spec(job: Job, config: SandboxConfig, folder: Path, *, elsewhere: bo
     # `--repository .` and `node server.js` say what the server must read, if nothing else does.
     words = [word.partition("=")[2] if word.startswith("-") else word for word in job.program.argv[1:]]
     named = [folder / word for word in words if word and os.path.exists(folder / word)]  # noqa: PTH110
+    writable = tuple(map(os.path.normpath, config.write))
     if elsewhere:
         named = []
     elif config.model_fields_set & {"read", "write"}:
-        named = [path for path in named if path.is_file()]
+        named = [path for path in named if path.is_file() and not within(os.path.normpath(path), writable)]
     return replace(
         job.spec(),
         read=tuple(map(os.path.normpath, [*config.read, *named])),
-        write=tuple(map(os.path.normpath, config.write)),
+        write=writable,
         directory=os.path.normpath(folder),
         command=job.program.argv,
     )

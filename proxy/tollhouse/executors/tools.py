@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import dropwhile
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -90,14 +91,11 @@ class SandboxTool:
             raise Unavailable(f"the contract of {self.name!r} gives neither 'runtime' nor 'argv'")
         if self.interpreter and self._source_argument not in self._schema().get("properties", {}):
             raise Unavailable(f"the input_schema of {self.name!r} lacks {self._source_argument!r}")
-        words = list(self.argv or ())
-        if words and PurePosixPath(words[0]).name in _SHELLS:
-            script = next((word for word in words[1:] if not word.startswith("-")), "")
-            if _PLACEHOLDER.search(script):
-                raise Unavailable(
-                    f"the argv of {self.name!r} would have a shell parse an argument; "
-                    "pass it after the script, as in [sh, -c, 'echo \"$1\"', sh, '{name}']"
-                )
+        if _PLACEHOLDER.search(_shell_script(self.argv or ())):
+            raise Unavailable(
+                f"the argv of {self.name!r} would have a shell parse an argument; "
+                "pass it after the script, as in [sh, -c, 'echo \"$1\"', sh, '{name}']"
+            )
 
     def workspace(self, arguments: Mapping[str, Any]) -> str | None:
         name = arguments.get("workspace")
@@ -138,6 +136,13 @@ class SandboxTool:
         if not argv:
             raise InvalidArguments("the arguments name no program to run")
         return tuple(argv)
+
+
+def _shell_script(argv: Sequence[str]) -> str:
+    """The word that a shell in this command would parse, or nothing."""
+    from_shell = dropwhile(lambda word: PurePosixPath(word).name not in _SHELLS, argv)
+    from_option = dropwhile(lambda word: not re.fullmatch(r"-[a-z]*c[a-z]*", word), from_shell)
+    return next((word for word in from_option if not word.startswith("-")), "")
 
 
 def _words(word: str, names: list[str], values: Mapping[str, Any]) -> list[str]:

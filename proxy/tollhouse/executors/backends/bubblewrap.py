@@ -3,8 +3,9 @@
 import contextlib
 import os
 import shutil
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from pathlib import Path
+from typing import IO
 
 from tollhouse.errors import Unavailable
 from tollhouse.executors.backend import (
@@ -17,7 +18,7 @@ from tollhouse.executors.backend import (
     boot_message,
     supervised,
 )
-from tollhouse.executors.host_files import HostFiles, View, own_python, within
+from tollhouse.executors.host_files import HostFiles, View, own_python, scratch_beside, within
 
 _ISOLATION = (
     *("--unshare-ipc", "--unshare-pid", "--unshare-net", "--unshare-uts", "--unshare-cgroup-try"),
@@ -46,6 +47,7 @@ class Bubblewrap:
             network=True,
             interpreters=self._files.interpreters,
             path=view.path,
+            scratch=scratch_beside([*view.read, *view.write]),
             user=NOBODY if leaves_root else None,
             own_user=not leaves_root,
         )
@@ -53,7 +55,8 @@ class Bubblewrap:
         made_up = {
             "/etc/passwd": f"sandbox:x:{user}:{group}::/tmp:/bin/sh\n",
             "/etc/group": f"sandbox:x:{group}:\n",
-            "/etc/hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
+            "/etc/hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n"
+            + "".join(f"{address} {name}\n" for name, address in spec.hosts),
         }
         argv = [self._program, *_ISOLATION, *(_TO_LEAVE_ROOT if leaves_root else ["--unshare-user"])]
         for folder in setup.scratch:
@@ -61,8 +64,8 @@ class Bubblewrap:
             argv += ["--size", str(spec.disk_bytes + 2**20), "--tmpfs", folder]
         argv += _mounts(view, spec)
         async with contextlib.AsyncExitStack() as stack:
-            with contextlib.ExitStack() as pipes:
-                fds = [pipes.enter_context(_pipe_holding(text)) for text in made_up.values()]
+            with contextlib.ExitStack() as files:
+                fds = [files.enter_context(_file_holding(text)).fileno() for text in made_up.values()]
                 for fd, path in zip(fds, made_up, strict=True):
                     argv += ["--perms", "0644", "--ro-bind-data", str(fd), path]
                 for folder in ("/", "/dev", *(() if spec.writable else setup.scratch)):
@@ -85,17 +88,12 @@ def _mounts(view: View, spec: Spec) -> list[str]:
         argv += ["--bind", path, path]
     argv += [word for path in view.unchangeable for word in ("--ro-bind", path, path)]
     for path in view.private:
-        is_folder = Path(path).is_dir()
-        argv += ["--tmpfs", path, "--remount-ro", path] if is_folder else ["--ro-bind", os.devnull, path]
+        argv += ["--tmpfs", path, "--remount-ro", path]
     return argv
 
 
-@contextlib.contextmanager
-def _pipe_holding(text: str) -> Iterator[int]:
-    reading, writing = os.pipe()
-    os.write(writing, text.encode())
-    os.close(writing)
-    try:
-        yield reading
-    finally:
-        os.close(reading)
+def _file_holding(text: str) -> IO[bytes]:
+    file = os.fdopen(os.memfd_create("sandbox"), "w+b", buffering=0)
+    file.write(text.encode())
+    file.seek(0)
+    return file

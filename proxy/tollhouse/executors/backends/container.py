@@ -25,7 +25,7 @@ from tollhouse.executors.backend import (
     image_interpreters,
     supervised,
 )
-from tollhouse.executors.host_files import outermost, own_python, view_of, within
+from tollhouse.executors.host_files import outermost, own_python, scratch_beside, view_of, within
 
 _ISOLATION = (
     *("--rm", "--network=none", "--read-only", "--cap-drop=ALL", "--security-opt=no-new-privileges"),
@@ -62,6 +62,7 @@ class Container:
         how = f"{Path(self._engine).name}, {config.runtime or 'its default runtime'}, {config.image}"
         setup = Setup(f"container ({how})", network=True, interpreters=image_interpreters(config), path=None)
         granted = [*spec.read, *spec.write]
+        setup = replace(setup, scratch=scratch_beside(granted))
         if not any(
             within(spec.directory or "/", [path]) or within(path, [spec.directory or "/"]) for path in granted
         ):
@@ -73,6 +74,7 @@ class Container:
             *self._files(spec),
             *self._ceilings(spec, setup),
         ]
+        options += [f"--add-host={host}:{address}" for host, address in spec.hosts]
         argv = self._run(options, [*python, *boot_arguments()])
         leaving = time.monotonic()
         try:
@@ -99,7 +101,7 @@ class Container:
         return [self._engine, "run", *runtime, *_ISOLATION, *own, *options, *entry]
 
     def _files(self, spec: Spec) -> list[str]:
-        view = view_of([*map(os.path.normpath, self._config.read), *spec.read], spec.write, "", self._context)
+        view = view_of(map(os.path.normpath, self._config.read), spec, "", self._context)
         view.refuse_exposure("a container")
         options = [
             *(_volume(path, path, "ro") for path in view.read),

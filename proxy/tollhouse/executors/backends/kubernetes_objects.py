@@ -65,6 +65,7 @@ def pod(name: str, config: ExecutorConfig, spec: Spec, setup: Setup) -> dict[str
             "terminationGracePeriodSeconds": 1,
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,
+            "hostAliases": [{"ip": address, "hostnames": [host]} for host, address in spec.hosts],
             "securityContext": {
                 "runAsNonRoot": True,
                 "runAsUser": NOBODY,

@@ -13,7 +13,8 @@ HEADER = struct.Struct("!BII")
 
 # To the supervisor. PREPARE starts a job's interpreter ahead of the RUN that will use it.
 PREPARE, RUN, STOP = 1, 2, 3
-# From the supervisor. REFUSED means that nothing ran. OPEN announces a connection to the egress proxy.
+# From the supervisor. REFUSED means that nothing ran. OPEN announces a connection to the egress proxy,
+# with its host:port if it was made to a host's stand-in address.
 READY, REFUSED, FILE, DONE, OPEN = 10, 11, 12, 13, 14
 # Either way, about one stream. ACK returns credit, END is a half close, CLOSE ends both directions.
 DATA, ACK, END, CLOSE = 20, 21, 22, 23

@@ -12,6 +12,7 @@
 
   let calls = 0;
   let settled = true;
+  let givingUp;
 
   function read(count) {
     const data = Buffer.alloc(count);
@@ -27,6 +28,8 @@
     const text = typeof error === "string" ? error : require("node:util").inspect(error);
     console.error(text.replace(/\n +at .*(node:|\[eval\]).*/g, ""));
     process.exitCode = 1;
+    // A script ends at an uncaught error. Variables are worth keeping, unless a timer would hold the call.
+    givingUp ??= setTimeout(() => process.exit(1), 200).unref();
   }
 
   function evaluated(code, failure, { exceptionDetails: thrown } = {}) {
@@ -75,6 +78,7 @@
   process.on("uncaughtException", fail);
   process.on("beforeExit", () => {
     if (!settled) fail("The program waits for a promise that nothing will settle.");
+    givingUp = clearTimeout(givingUp);
     fs.writeSync(REPLIES, `${process.exitCode ?? 0}\n`);
     setImmediate(next);
   });

@@ -68,7 +68,7 @@ def _confine(setup: dict[str, Any], job: dict[str, Any]) -> None:
     os.setsid()
     os.chdir(setup["directory"] or setup["workspace"])
     # So that a busy job cannot starve the supervisor or the proxy.
-    os.nice(10)
+    os.nice(5)
     signal.set_wakeup_fd(-1)
     # Python ignores these two, and an ignored signal is inherited.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
@@ -108,7 +108,7 @@ def _set_backstops(setup: dict[str, Any], job: dict[str, Any]) -> None:
         resource.RLIMIT_DATA: 2 * limits["memory_bytes"] + 2**30,
     }
     if not setup["scratch_is_mounted"] and not job["service"]:
-        backstops[resource.RLIMIT_FSIZE] = limits["disk_bytes"] + 2**20
+        backstops[resource.RLIMIT_FSIZE] = 0 if job["disk_is_full"] else limits["disk_bytes"] + 2**20
     if limits["cpu_seconds"] is not None and not job["keep"]:
         backstops[resource.RLIMIT_CPU] = int(limits["cpu_seconds"]) + 2
     for kind, value in backstops.items():

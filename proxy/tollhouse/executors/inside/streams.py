@@ -59,7 +59,7 @@ class Streams:
         self._outlets: dict[int, Outlet] = {}
         self._unacknowledged: dict[int, int] = {}
         self._connections: dict[int, socket.socket] = {}
-        self._listener: socket.socket | None = None
+        self._listeners: dict[int, tuple[socket.socket, str]] = {}
         self._next_connection = FIRST_CONNECTION
 
     def add_source(self, number: int, fd: int) -> None:
@@ -70,25 +70,29 @@ class Streams:
     def add_outlet(self, number: int, fd: int) -> None:
         self._outlets[number] = Outlet(fd)
 
-    def listen(self) -> None:
-        """Offer the egress proxy on the sandbox's own loopback."""
+    def listen(self, stand_ins: list[tuple[str, int, str]]) -> None:
+        """Offer the egress proxy on the sandbox's own loopback, and an address for each of these hosts."""
         import socket
 
-        if self._listener is None:
-            self._listener = socket.create_server(("127.0.0.1", PROXY_PORT), backlog=MAX_CONNECTIONS)
-            self._listener.setblocking(False)
+        if self._listeners:
+            return
+        try:
+            for address, port, host in [("127.0.0.1", PROXY_PORT, ""), *stand_ins]:
+                listener = socket.create_server((address, port), backlog=MAX_CONNECTIONS)
+                listener.setblocking(False)
+                self._listeners[listener.fileno()] = listener, host and f"{host}:{port}"
+        except OSError:
+            self.stop_listening()
+            raise
 
     def stop_listening(self) -> None:
         """This also drops the connections that wait to be accepted."""
-        if self._listener:
-            self._listener.close()
-            self._listener = None
+        while self._listeners:
+            self._listeners.popitem()[1][0].close()
 
     def readable(self) -> list[int]:
         fds = [fd for fd, number in self._sources.items() if self._unacknowledged[number] < WINDOW_BYTES]
-        if self._listener and len(self._connections) < MAX_CONNECTIONS:
-            fds.append(self._listener.fileno())
-        return fds
+        return [*fds, *self._listeners] if len(self._connections) < MAX_CONNECTIONS else fds
 
     def writable(self) -> list[int]:
         return [outlet.fd for outlet in self._outlets.values() if outlet.pending or outlet.ending]
@@ -100,8 +104,8 @@ class Streams:
         for number, outlet in list(self._outlets.items()):
             if outlet.fd in writable:
                 self._write(number, outlet)
-        if self._listener and self._listener.fileno() in readable:
-            self._accept(self._listener)
+        for fd in self._listeners.keys() & readable:
+            self._accept(*self._listeners[fd])
 
     def receive(self, kind: int, number: int, payload: bytes) -> None:
         if kind == ACK and number in self._unacknowledged:
@@ -169,7 +173,7 @@ class Streams:
             self._connections.pop(number).close()
             del self._unacknowledged[number]
 
-    def _accept(self, listener: socket.socket) -> None:
+    def _accept(self, listener: socket.socket, target: str) -> None:
         try:
             connection, _ = listener.accept()
         except OSError:
@@ -179,4 +183,4 @@ class Streams:
         self._connections[number] = connection
         self.add_source(number, connection.fileno())
         self.add_outlet(number, connection.fileno())
-        send(OPEN, number)
+        send(OPEN, number, target.encode())

@@ -141,13 +141,14 @@ class Supervisor:
             raise Refused(f"the sandbox has no {job['runtime']} interpreter")
         if job["network"] and not self._setup["network"]:
             raise Refused("this back end cannot hold a network grant")
-        grants = [job[key] for key in ("environment", "network", "read_only", "keep")]
+        job["disk_is_full"] = bool(self._watch and self._watch.disk_is_full)
+        grants = [job[key] for key in ("environment", "network", "read_only", "keep", "disk_is_full")]
         if grants != self._grants and self._grants is not None:
             self._end_processes()
             self._streams.stop_listening()
         self._grants = grants
         if job["network"]:
-            self._streams.listen()
+            self._streams.listen(job["stand_ins"])
 
     def _run(self, job: dict[str, Any]) -> None:
         self._reap()
@@ -236,6 +237,9 @@ class Supervisor:
         limit = watch.passed_limit(final=True)
         if stopped or limit or not job["keep"]:
             self._kill_processes()
+            if job["keep"]:
+                # The next job must know if the disk is full, whichever limit was found first.
+                watch.disk_used([])
         self._streams.drain_output()
         self._report.setdefault("limit", limit)
         self._report.update(

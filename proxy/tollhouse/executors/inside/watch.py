@@ -21,8 +21,12 @@ class Watch:
         usage = Usage()
         self._cpu_before = usage.cpu_seconds
         self._next_disk_check = 0.0
+        # Only where no size of a file system would stop the next job from writing more.
+        self.disk_is_full = False
         # A workspace that is already too full must still let a call clean it up.
-        self._disk_allowed = max(min(limits["disk_bytes"], setup["disk_bytes"]), self._disk_used(usage))
+        self._disk_allowed = max(
+            min(limits["disk_bytes"], setup["disk_bytes"]), self.disk_used(list(usage.resident))
+        )
         self.cpu_seconds = 0.0
         self.peak_memory_bytes = 0
 
@@ -40,17 +44,17 @@ class Watch:
             return "memory_mb"
         if limits["cpu_seconds"] is not None and self.cpu_seconds > limits["cpu_seconds"]:
             return "cpu_seconds"
-        if (final or time.monotonic() >= self._next_disk_check) and self._disk_used(
-            usage
-        ) > self._disk_allowed:
+        due = final or time.monotonic() >= self._next_disk_check
+        if due and self.disk_used(list(usage.resident)) > self._disk_allowed:
             return "disk_mb"
         return None
 
-    def _disk_used(self, usage: Usage) -> float:
+    def disk_used(self, pids: list[int]) -> float:
         if self._setup["scratch_is_mounted"]:
             return used_on_mounts(self._setup["scratch"])
         started = time.monotonic()
-        used = used_in_folders(self._setup["scratch"], list(usage.resident))
+        used = used_in_folders(self._setup["scratch"], pids)
         # Walking a large tree takes at most a fifth of the time.
         self._next_disk_check = time.monotonic() + 4 * (time.monotonic() - started)
+        self.disk_is_full = used > self._limits["disk_bytes"]
         return used

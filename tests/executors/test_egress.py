@@ -1,0 +1,124 @@
+import io
+import zipfile
+
+import pytest
+from structlog.testing import capture_logs
+
+from tests.executors.support import Bench, free_port, website
+from tollhouse.executors.egress import Refusal, parse_request
+
+ASK = """
+import socket
+def ask(request):
+    with socket.create_connection(("127.0.0.1", 3128)) as proxy:
+        proxy.sendall(request.encode())
+        return proxy.makefile("rb").read().decode()
+def status(target):
+    return ask(f"GET http://{target}/ HTTP/1.1\\r\\n\\r\\n").split()[1]
+"""
+
+
+def test_a_plain_request_is_for_the_url_s_host_alone():
+    request = parse_request(
+        b"GET http://u:p@Example.com.:81/a%2Fb?c HTTP/1.1\r\nhost: other\r\nProxy-Authorization: x\r\nAccept: */*"
+    )
+    assert (request.host, request.port) == ("example.com", 81)
+    assert (
+        request.head
+        == b"GET /a%2Fb?c HTTP/1.1\r\nHost: Example.com.:81\r\nConnection: close\r\nAccept: */*\r\n\r\n"
+    )
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        *(b"", b"\x16\x03\x01", b"GET / HTTP/1.1", b"GET ftp://a/ HTTP/1.1", b"GET http://a:99999/ HTTP/1.1"),
+        *(
+            b"CONNECT a HTTP/1.1",
+            b"CONNECT a:0 HTTP/1.1",
+            b"CONNECT [::1:80 HTTP/1.1",
+            b"CONNECT a%00.b:80 HTTP/1.1",
+        ),
+        *(b"GET http://a/ HTTP/1.1\r\nA: b\nHost: c", b"GET http://a/ HTTP/1.1\r\nHost : c"),
+    ],
+)
+def test_a_malformed_request_is_refused(head):
+    with pytest.raises(Refusal):
+        parse_request(head)
+
+
+async def test_a_tunnel_carries_much_both_ways_and_is_recorded(local, site):
+    code = f"""
+import http.client, os
+tunnel, body = http.client.HTTPConnection("127.0.0.1", 3128), os.urandom(5_000_000)
+tunnel.set_tunnel("127.0.0.1", {site.port})
+tunnel.request("POST", "/", body)
+print(tunnel.getresponse().read() == body)
+"""
+    with capture_logs() as lines:
+        ran = await local.python(code, network="internal_only")
+    assert ran.stdout == "True\n", ran
+    [entry] = ran.facts["connections"]
+    assert (entry["address"], entry["port"], entry["count"]) == ("127.0.0.1", site.port, 1)
+    assert min(entry["sent_bytes"], entry["received_bytes"]) > 5_000_000
+    assert [(line["decision_id"], line["allowed"]) for line in lines] == [("decision-1", True)]
+
+
+async def test_many_connections_in_one_run(local, site):
+    code = f"""{ASK}
+from concurrent.futures import ThreadPoolExecutor
+print(set(ThreadPoolExecutor(4).map(status, ["127.0.0.1:{site.port}"] * 200)))
+"""
+    ran = await local.python(code, network="any")
+    assert (ran.stdout, ran.facts["connections"][0]["count"]) == ("{'200'}\n", 200)
+
+
+async def test_a_name_is_held_to_where_it_leads_and_an_unlisted_one_is_not_looked_up(local, site, names):
+    names["a.cdn.test"] = names["data.other.test"] = "127.0.0.1"
+    code = f"{ASK}print(status('a.cdn.test:{site.port}'), status('data.other.test:{site.port}'))"
+    ran = await local.python(code, network=("*.cdn.test",))
+    assert (ran.stdout, site.requests, names.asked) == ("403 403\n", [], ["a.cdn.test"])
+    assert "the name leads to 127.0.0.1" in ran.text
+
+
+async def test_tollhouse_s_own_ports_are_closed_even_to_any(site):
+    with website() as admin:
+        async with Bench({"spares": 0}, listen=f"localhost:{site.port}") as box:
+            box.sandboxes.keep_out_of("0.0.0.0", admin.port)
+            targets = [
+                f"127.0.0.1:{site.port}",
+                f"localhost:{admin.port}",
+                f"[::ffff:127.0.0.1]:{admin.port}",
+            ]
+            ran = await box.python(f"{ASK}print(*map(status, {targets}))", network="any")
+    assert (ran.stdout, site.requests, admin.requests) == ("403 403 403\n", [], [])
+
+
+async def test_failures_are_http_errors(local, names):
+    code = f"{ASK}print(status('127.0.0.1:{free_port()}'), status('unknown.test'), ask('x' * 70_000)[:12])"
+    assert (await local.python(code, network="any")).stdout == "502 502 HTTP/1.1 400\n"
+
+
+async def test_a_workspace_loses_the_network_with_the_grant(local, site):
+    fetch = f"{ASK}print(status('127.0.0.1:{site.port}'))"
+    assert (await local.python(fetch, workspace="w", network="any")).stdout == "200\n"
+    assert "ConnectionRefusedError" in (await local.python(fetch, workspace="w")).stderr
+    assert len(site.requests) == 1
+
+
+@pytest.mark.heavy
+async def test_a_run_installs_a_library_into_its_workspace(local):
+    wheel = io.BytesIO()
+    with zipfile.ZipFile(wheel, "w") as archive:
+        archive.writestr("greeting.py", "WORD = 'hello'")
+        archive.writestr(
+            "greeting-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: greeting\nVersion: 1\n"
+        )
+        archive.writestr("greeting-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        archive.writestr("greeting-1.dist-info/RECORD", "")
+    with website({"/greeting-1-py3-none-any.whl": wheel.getvalue()}) as site:
+        url = f"http://127.0.0.1:{site.port}/greeting-1-py3-none-any.whl"
+        install = f"python3 -m pip install --no-index --disable-pip-version-check {url}"
+        ran = await local.shell(install, workspace="w", network=(f"127.0.0.1:{site.port}",))
+    assert ran.exit_status == 0, ran
+    assert (await local.python("import greeting; print(greeting.WORD)", workspace="w")).stdout == "hello\n"

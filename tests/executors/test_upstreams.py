@@ -1,0 +1,68 @@
+"""The files that a sandboxed stdio server is granted."""
+
+import pytest
+
+from tests.executors.support import Bench
+from tollhouse.config.executor import SandboxConfig
+from tollhouse.errors import Unavailable
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for name in ("tollhouse.yaml", "data/file", "other/file", "deep/state/key", "policy/rules"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{name}\n")
+    return tmp_path
+
+
+async def serve(folder, script, *arguments, kind="bubblewrap", config=(), **sandbox):
+    own = {"state_dir": folder / "deep/state", "policy": {"path": folder / "policy"}, **dict(config)}
+    granted = SandboxConfig.model_validate(sandbox, context={"folder": folder})
+    command = ["sh", "-c", script, "sh", *arguments]
+    async with (
+        Bench({"kind": kind}, config_file=folder / "tollhouse.yaml", **own) as box,
+        box.sandboxes.confine("server", command, {}, granted, {}, "ada") as process,
+    ):
+        return (await process.stdout.read()).decode(), (await process.stderr.read()).decode()
+
+
+@pytest.mark.parametrize("kind", ["bubblewrap", "landlock"])
+async def test_it_has_only_what_is_granted(folder, kind):
+    script = "cat data/file other/file tollhouse.yaml; echo a > data/new; echo b > other/new"
+    stdout, _ = await serve(folder, script, kind=kind, write=["data"], read=["other"])
+    assert stdout == "data/file\nother/file\n"
+    assert [path.parent.name for path in folder.glob("*/new")] == ["data"]
+
+
+@pytest.mark.parametrize("kind", ["bubblewrap", "landlock"])
+async def test_without_a_list_it_may_read_what_its_arguments_name(folder, kind):
+    stdout, _ = await serve(folder, "cat data/file other/file; echo a > data/new", "--root=data", kind=kind)
+    assert stdout == "data/file\n"
+    assert not (folder / "data/new").exists()
+
+
+async def test_tollhouse_s_own_files_are_protected_inside_a_granted_folder(folder):
+    script = "cat deep/state/key; for f in tollhouse.yaml policy/rules other/file data/file; do echo x > $f; done; mv deep moved"
+    stdout, _ = await serve(folder, script, write=["."], read=["other"])
+    assert stdout == ""
+    assert [
+        str(p.relative_to(folder)) for p in folder.rglob("*") if p.is_file() and p.read_text() == "x\n"
+    ] == ["data/file"]
+    assert (folder / "deep/state/key").exists()
+
+
+async def test_what_cannot_be_protected_is_refused(folder):
+    with pytest.raises(Unavailable, match="landlock cannot protect"):
+        await serve(folder, "true", kind="landlock", read=["."])
+    secret = {"from": {"file": folder / "data/file"}, "to": {"variable": "KEY"}}
+    with pytest.raises(Unavailable, match="keep that file elsewhere"):
+        await serve(folder, "true", config={"secrets": {"key": secret}}, read=["data"])
+    with pytest.raises(Unavailable, match="would undo it"):
+        await serve(folder, "true", read=["/"])
+    with pytest.raises(Unavailable, match="does not exist"):
+        await serve(folder, "true", read=["missing"])
+
+
+async def test_a_limit_stops_it_and_its_log_says_which(folder):
+    _, stderr = await serve(folder, "for n in 1 2 3 4; do sleep 600 & done; wait", limits={"processes": 3})
+    assert "stopped at the sandbox's limit processes" in stderr
