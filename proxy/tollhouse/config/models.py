@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from platformdirs import user_state_path
 from pydantic import Field, PrivateAttr, field_validator, model_validator
 
+from tollhouse.config.code_mode import CodeModeConfig
 from tollhouse.config.console import ConsoleConfig
 from tollhouse.config.executor import ExecutorConfig, SandboxConfig
 from tollhouse.config.secrets import SecretConfig, SecretSource
@@ -201,6 +202,7 @@ class Config(Section):
     console: ConsoleConfig = Field(default_factory=ConsoleConfig)
     store: StoreConfig = Field(default_factory=StoreConfig)
     executor: ExecutorConfig = Field(default_factory=ExecutorConfig)
+    code_mode: CodeModeConfig = Field(default_factory=CodeModeConfig)
     audit: AuditConfig = Field(default_factory=AuditConfig)
     limits: LimitsConfig = Field(default_factory=LimitsConfig)
 
