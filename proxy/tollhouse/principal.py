@@ -5,12 +5,23 @@ from dataclasses import dataclass, field
 from typing import Any
 
 
+class Proof:
+    """The token that a caller signed in with. No log, `repr` or serializer can get at its text."""
+
+    __slots__ = ("reveal",)
+
+    def __init__(self, token: str) -> None:
+        self.reveal = lambda: token
+
+
 @dataclass(frozen=True, slots=True)
 class Principal:
     subject: str
     groups: tuple[str, ...] = ()
     claims: Mapping[str, Any] = field(default_factory=dict, compare=False)
     in_every_approver_group: bool = False
+    # Kept only where a secret is had by token exchange.
+    proof: Proof | None = field(default=None, compare=False, repr=False)
 
 
 # The two principals of a Tollhouse without `auth`.

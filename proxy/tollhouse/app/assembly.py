@@ -17,7 +17,8 @@ from tollhouse.config.yaml_file import nearest
 from tollhouse.errors import Unavailable, UsageError
 from tollhouse.executors import Sandboxes
 from tollhouse.gate import Gate, Parts, Relay
-from tollhouse.inbound import Authenticator, Sessions
+from tollhouse.identity import Authenticator
+from tollhouse.inbound import Sessions
 from tollhouse.policy import Offers, ReloadEvent, open_policy
 from tollhouse.secrets import Secrets, read_source
 from tollhouse.store import open_store

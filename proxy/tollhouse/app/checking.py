@@ -14,7 +14,7 @@ from tollhouse.audit import check_signing_key
 from tollhouse.config.models import Config
 from tollhouse.errors import Unavailable, UsageError
 from tollhouse.executors import Sandboxes
-from tollhouse.inbound import Authenticator
+from tollhouse.identity import Authenticator
 from tollhouse.policy import Policy, open_policy
 from tollhouse.principal import LOCAL_AGENT
 from tollhouse.secrets import Secrets, read_source

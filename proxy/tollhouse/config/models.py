@@ -6,10 +6,12 @@ from typing import Annotated, Any, Literal, Self
 from platformdirs import user_state_path
 from pydantic import Field, PrivateAttr, field_validator, model_validator
 
+from tollhouse.config.auth import AuthConfig
 from tollhouse.config.code_mode import CodeModeConfig
 from tollhouse.config.console import ConsoleConfig
 from tollhouse.config.executor import ExecutorConfig, SandboxConfig
-from tollhouse.config.secrets import SecretConfig, SecretSource
+from tollhouse.config.secrets import SecretConfig, SignInConfig
+from tollhouse.config.tls import ClientTls, ListenersTls
 from tollhouse.config.values import (
     Address,
     Count,
@@ -20,7 +22,6 @@ from tollhouse.config.values import (
     HttpUrl,
     ListenAddress,
     Seconds,
-    Text,
     UpstreamName,
     VariableName,
     matching,
@@ -38,6 +39,8 @@ class UpstreamConfig(Section):
     sandbox: SandboxConfig | None = None
     prefix: Annotated[str, matching(r"[A-Za-z0-9_.-]*", "letters, digits, '.', '-' and '_'")] | None = None
     max_in_flight: Count = 256
+    tls: ClientTls | None = None
+    sign_in: SignInConfig | None = None
 
     @field_validator("sandbox", mode="before")
     @classmethod
@@ -95,16 +98,6 @@ class PolicyConfig(Section):
         if self.engine == "embedded" and self.url is not None:
             raise mistake("only for 'engine: server'", "url")
         return self
-
-
-class TokenConfig(Section):
-    subject: Annotated[str, Field(min_length=1)]
-    groups: list[str] = []
-    source: SecretSource = Field(alias="from")
-
-
-class AuthConfig(Section):
-    tokens: Annotated[list[TokenConfig], Field(min_length=1)]
 
 
 class WebhookConfig(Section):
@@ -188,6 +181,7 @@ class Config(Section):
     version: Literal[1] = 1
     listen: ListenAddress = Address("127.0.0.1", 8080)
     admin: ListenAddress = Address("127.0.0.1", 8081)
+    tls: ListenersTls = Field(default_factory=ListenersTls)
     allowed_hosts: list[str] = []
     allowed_origins: list[str] = []
     environment: str = "production"

@@ -1,11 +1,36 @@
 """The `secrets` section: where a credential comes from, and where it goes."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from tollhouse.config.values import FilePath, HeaderName, VariableName, matching
+from tollhouse.config.tls import ClientTls, SecureUrl
+from tollhouse.config.values import (
+    Expanded,
+    FilePath,
+    HeaderName,
+    HeaderValue,
+    Seconds,
+    VariableName,
+    matching,
+    one_or_more,
+)
 from tollhouse.config.yaml_file import Section, mistake
+
+SUBJECT = "{subject}"
+
+# RFC 6749, 3.3.
+Scope = Annotated[str, matching(r"[!#-\[\]-~]+", "one scope, without spaces or quotes; several go in a list")]
+Scopes = Annotated[list[Scope], one_or_more]
+_STEP = r"(?!\.\.?(/|$))[^/{}\x00-\x1f]+"
+VaultMount = Annotated[Expanded, matching(rf"{_STEP}(/{_STEP})*", "a path such as 'secret'")]
+VaultPath = Annotated[
+    Expanded,
+    matching(
+        rf"({_STEP}|\{{subject\}})(/({_STEP}|\{{subject\}}))*",
+        "a path such as 'apps/helpdesk', in which {subject} may be a whole step",
+    ),
+]
 
 
 class SecretSource(Section):
@@ -14,14 +39,70 @@ class SecretSource(Section):
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if (self.env is None) == (self.file is None):
-            raise mistake("give either 'env' or 'file'")
+        keys = list(type(self).model_fields)
+        if sum(getattr(self, key) is not None for key in keys) != 1:
+            raise mistake(
+                "give either 'env' or 'file'" if len(keys) == 2 else f"give one of: {', '.join(keys)}"
+            )
         return self
+
+
+class TokenRequest(Section):
+    token_url: SecureUrl
+    client_id: Expanded | None = None
+    client_secret: SecretSource | None = None
+    client_auth: Literal["basic", "post"] = "basic"
+    scopes: Scopes = []
+    audience: Expanded | None = None
+    resource: Expanded | None = None
+    tls: ClientTls | None = None
+
+    @model_validator(mode="after")
+    def _secret_has_client(self) -> Self:
+        if self.client_secret and not self.client_id:
+            raise mistake("give its 'client_id' too", "client_secret")
+        return self
+
+
+class ClientCredentials(TokenRequest):
+    client_id: Expanded
+
+
+class TokenExchange(TokenRequest):
+    subject_token_type: Literal["access_token", "jwt"] = "access_token"
+
+
+class VaultConfig(Section):
+    url: SecureUrl
+    mount: VaultMount = "secret"
+    path: VaultPath
+    field: Expanded
+    kv_version: Literal[1, 2] = 2
+    namespace: HeaderValue | None = None
+    token: SecretSource
+    # With a role, `token` is a JWT to sign in with, not Vault's own.
+    role: Expanded | None = None
+    auth_mount: VaultMount = "kubernetes"
+    cache_seconds: Seconds = 60
+    tls: ClientTls | None = None
+
+
+class CredentialSource(SecretSource):
+    per_principal: Annotated[dict[str, SecretSource], Field(min_length=1)] | None = None
+    client_credentials: ClientCredentials | None = None
+    token_exchange: TokenExchange | None = None
+    vault: VaultConfig | None = None
+
+    @property
+    def is_personal(self) -> bool:
+        """Whether each principal has its own value."""
+        return bool(self.per_principal or self.token_exchange or (self.vault and SUBJECT in self.vault.path))
 
 
 class SecretTarget(Section):
     upstream: str | None = None
     header: HeaderName | None = None
+    always: bool = False
     variable: VariableName | None = None
     format: Annotated[str, matching(r"[^\x00-\x1f]*\{value\}[^\x00-\x1f]*", "a line with {value}")] = (
         "{value}"
@@ -32,9 +113,26 @@ class SecretTarget(Section):
         given = (self.upstream is not None, self.header is not None, self.variable is not None)
         if given not in ((True, True, False), (False, False, True)):
             raise mistake("give either 'upstream' and 'header', or 'variable' alone")
+        if self.always and self.variable:
+            raise mistake("only for a header", "always")
         return self
 
 
 class SecretConfig(Section):
-    source: SecretSource = Field(alias="from")
+    source: CredentialSource = Field(alias="from")
     to: SecretTarget
+
+
+class SignInConfig(Section):
+    """Signing in to an upstream in the user's browser."""
+
+    client_id: Expanded | None = None
+    client_secret: SecretSource | None = None
+    scopes: Scopes = []
+    callback_port: Annotated[int, Field(ge=0, le=65535, strict=True)] = 0
+
+    @model_validator(mode="after")
+    def _secret_has_client(self) -> Self:
+        if self.client_secret and not self.client_id:
+            raise mistake("give its 'client_id' too", "client_secret")
+        return self

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
-from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo
 from yarl import URL
 
 from tollhouse.config.yaml_file import mistake
@@ -90,6 +90,10 @@ def _http_url(value: str, info: ValidationInfo) -> str:
         raise mistake("expected a URL that starts with http:// or https://")
     return value
 
+
+one_or_more = BeforeValidator(
+    lambda given: given if isinstance(given, list) else [] if given is None else [given]
+)
 
 FilePath = Annotated[Path, AfterValidator(_beside_file)]
 Text = Annotated[str, matching(r"[^\x00]*", "text without a NUL character")]

@@ -1,6 +1,5 @@
 """Where clients come in: Streamable HTTP and stdio."""
 
-from tollhouse.inbound.auth import Authenticator
 from tollhouse.inbound.endpoint import McpEndpoint
 from tollhouse.inbound.http_server import HttpServer
 from tollhouse.inbound.origins import Origins
@@ -9,7 +8,6 @@ from tollhouse.inbound.standard_streams import StandardOutput, write_all
 from tollhouse.inbound.stdio import StdioListener
 
 __all__ = [
-    "Authenticator",
     "HttpServer",
     "McpEndpoint",
     "Origins",

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from starlette.types import Receive, Scope, Send
 
 from tollhouse.config.models import Config
-from tollhouse.inbound.auth import Authenticator
+from tollhouse.errors import Unavailable
+from tollhouse.identity import Authenticator, MissingScope, NotAccepted, ProtectedResource
 from tollhouse.inbound.http_call import HttpCall
 from tollhouse.inbound.origins import Origins
 from tollhouse.inbound.response import Response
@@ -33,6 +34,7 @@ class McpEndpoint:
         self._origins = Origins(config)
         self._sessions = sessions
         self._authenticator = authenticator
+        self._resource = ProtectedResource(config)
         self._streams = Streams(_REPLAY_BYTES)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -41,6 +43,9 @@ class McpEndpoint:
         try:
             if objection := self._origins.objection(headers.get("host", ""), headers.get("origin")):
                 raise _refusal(403, f"Forbidden: {objection}")
+            if scope["method"] == "GET" and (metadata := self._resource.metadata(scope["path"], headers)):
+                response.headers = [(b"cache-control", b"no-store")]
+                return await response.whole(200, metadata)
             principal = await self._sign_in(scope, headers, response)
             endpoint = self._endpoint(scope["path"])
             if scope["method"] == "POST":
@@ -60,11 +65,19 @@ class McpEndpoint:
 
     async def _sign_in(self, scope: Scope, headers: Mapping[str, str], response: Response) -> Principal:
         given = headers.get("authorization")
-        if principal := await self._authenticator.client(given, (scope.get("client") or ("",))[0]):
-            return principal
-        challenge = 'Bearer realm="tollhouse"' + (', error="invalid_token"' if given else "")
-        response.headers = [(b"www-authenticate", challenge.encode())]
-        raise _refusal(401, "The token is not accepted" if given else "Send 'Authorization: Bearer TOKEN'")
+        try:
+            return await self._authenticator.client(given, (scope.get("client") or ("",))[0])
+        except Unavailable as problem:
+            response.headers = [(b"retry-after", b"10")]
+            raise ProtocolError(protocol.INTERNAL_ERROR, f"Tollhouse: {problem}", http_status=503) from None
+        except NotAccepted as refusal:
+            response.headers = [
+                (b"www-authenticate", self._resource.challenge(scope["path"], headers, refusal))
+            ]
+            if isinstance(refusal, MissingScope):
+                raise _refusal(403, f"Forbidden: {refusal}") from None
+            text = "The token is not accepted" if given else "Send 'Authorization: Bearer TOKEN'"
+            raise _refusal(401, text) from None
 
     def _endpoint(self, path: str) -> str | None:
         if path in ("/mcp", "/mcp/"):

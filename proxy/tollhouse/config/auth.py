@@ -1,0 +1,98 @@
+"""The `auth` section: who may call, and whose word is taken for it."""
+
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from tollhouse.config.secrets import Scope, SecretSource
+from tollhouse.config.tls import ClientTls, SecureUrl
+from tollhouse.config.values import Expanded, HttpUrl, matching, one_or_more
+from tollhouse.config.yaml_file import Section, mistake
+
+SERVICE_ACCOUNT = "system:serviceaccount:"
+_IN_POD = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+
+Name = Annotated[Expanded, Field(min_length=1)]
+Audiences = Annotated[list[Name], one_or_more, Field(min_length=1)]
+Prefix = Annotated[
+    str, matching(r"([\w.-]+[:/|])?", "a word that ends in ':', '/' or '|', such as 'partner:'")
+]
+# No HMAC: whoever can check such a signature can also make one.
+ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA")
+Algorithm = Annotated[str, matching("|".join(ALGORITHMS), f"one of: {', '.join(ALGORITHMS)}")]
+
+
+class TokenConfig(Section):
+    subject: Annotated[str, Field(min_length=1)]
+    groups: list[str] = []
+    source: SecretSource = Field(alias="from")
+
+
+class IssuerConfig(Section):
+    audience: Audiences
+    admin_audience: Audiences | None = None
+    prefix: Prefix = ""
+    groups_prefix: Prefix | None = None
+    algorithms: Annotated[list[Algorithm], one_or_more, Field(min_length=1)] = list(ALGORITHMS)
+
+    @property
+    def subjects(self) -> str:
+        """What each of its subjects begins with."""
+        return self.prefix
+
+    @property
+    def before_groups(self) -> str:
+        return self.prefix if self.groups_prefix is None else self.groups_prefix
+
+
+class OidcConfig(IssuerConfig):
+    issuer: SecureUrl
+    jwks_url: SecureUrl | None = None
+    tls: ClientTls | None = None
+    subject_claim: Name = "sub"
+    groups_claim: Name = "groups"
+    scopes: Annotated[list[Scope], one_or_more] = []
+
+
+class KubernetesConfig(IssuerConfig):
+    url: SecureUrl = "https://kubernetes.default.svc"
+    tls: ClientTls | None = None
+    token: SecretSource | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _own_cluster(cls, given: Any) -> Any:
+        # The pod's token is only for the pod's own API server.
+        if not isinstance(given, dict) or "url" in (keys := {str(key).lower() for key in given}):
+            return given
+        in_pod = {"tls": {"ca": _IN_POD / "ca.crt"}, "token": {"file": _IN_POD / "token"}}
+        return {key: value for key, value in in_pod.items() if key not in keys} | given
+
+    @property
+    def subjects(self) -> str:
+        return self.prefix + SERVICE_ACCOUNT
+
+
+class AuthConfig(Section):
+    tokens: list[TokenConfig] = []
+    oidc: Annotated[list[OidcConfig], one_or_more] = []
+    kubernetes: Annotated[list[KubernetesConfig], one_or_more] = []
+    public_url: Annotated[HttpUrl, matching(r'[^?#@"\\\s]*', "an address without user or query")] | None = (
+        None
+    )
+
+    @model_validator(mode="after")
+    def _nobody_is_confused(self) -> Self:
+        if not (self.tokens or self.oidc or self.kubernetes):
+            raise mistake("give 'tokens', 'oidc' or 'kubernetes'; or write 'auth: none'")
+        for key, issuers in (("oidc", self.oidc), ("kubernetes", self.kubernetes)):
+            for index, issuer in enumerate(issuers):
+                if any(earlier.subjects == issuer.subjects for earlier in issuers[:index]):
+                    problem = (
+                        "its subjects could be taken for another issuer's; give it a 'prefix' of its own"
+                    )
+                    raise mistake(problem, key, index)
+        if len({each.issuer for each in self.oidc}) < len(self.oidc):
+            raise mistake("an issuer is listed twice; 'audience' takes a list", "oidc")
+        return self

@@ -1,0 +1,51 @@
+"""Certificates: those that the listeners present, and those for the servers that Tollhouse calls."""
+
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, model_validator
+from yarl import URL
+
+from tollhouse.config.values import Address, FilePath, HttpUrl
+from tollhouse.config.yaml_file import Section, mistake
+
+
+def is_private_channel(url: URL) -> bool:
+    """Whether nobody on the way can read or change what is sent there."""
+    return url.scheme == "https" or (url.scheme == "http" and Address(url.host or "", 0).is_loopback)
+
+
+def _secure(value: str) -> str:
+    if "${" in value:
+        return value
+    url = URL(value)
+    if not is_private_channel(url):
+        raise mistake("anyone on the way could read or change this; use https, or http on loopback")
+    if url.user is not None or url.fragment:
+        raise mistake("expected an address without a user or a fragment")
+    return value
+
+
+SecureUrl = Annotated[HttpUrl, AfterValidator(_secure)]
+
+
+class ClientTls(Section):
+    ca: FilePath | None = None
+    certificate: FilePath | None = None
+    key: FilePath | None = None
+
+    @model_validator(mode="after")
+    def _key_has_certificate(self) -> Self:
+        if self.key and not self.certificate:
+            raise mistake("give its 'certificate' too", "key")
+        return self
+
+
+class ServerTls(Section):
+    certificate: FilePath
+    key: FilePath | None = None
+    client_ca: FilePath | None = None
+
+
+class ListenersTls(Section):
+    listen: ServerTls | None = None
+    admin: ServerTls | None = None

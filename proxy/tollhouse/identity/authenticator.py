@@ -1,0 +1,91 @@
+"""Who a bearer token belongs to."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from tollhouse.config.models import Config
+from tollhouse.errors import Unavailable, UsageError
+from tollhouse.identity.refusals import NotAccepted
+from tollhouse.principal import LOCAL_ADMIN, LOCAL_AGENT, Principal
+from tollhouse.secrets import read_source
+
+if TYPE_CHECKING:
+    from tollhouse.identity.issuers import Cluster, OpenIdProvider
+    from tollhouse.identity.signed_tokens import SignedTokens
+
+
+def _digest(token: str) -> bytes:
+    # Looking up a digest tells nothing of the token by its timing.
+    return hashlib.sha256(token.strip().encode(errors="replace")).digest()
+
+
+class Authenticator:
+    def __init__(
+        self,
+        config: Config,
+        admin_token: str | None,
+        failed: Callable[[str, str, str], None],
+        signed_in: Callable[[Principal], None] = lambda _: None,
+    ) -> None:
+        """`failed` gets the listener, the peer and the reason. Raises UsageError."""
+        auth = config.auth
+        self._open = auth is None
+        self._failed = failed
+        self._signed_in = signed_in
+        self._principals = {_digest(admin_token): LOCAL_ADMIN} if admin_token else {}
+        for token in auth.tokens if auth else ():
+            principal = Principal(token.subject, tuple(token.groups))
+            other = self._principals.setdefault(_digest(read_source(token.source)), principal)
+            if other != principal:
+                raise UsageError(f"auth.tokens: {other.subject!r} and {token.subject!r} have the same token")
+        self._signed: SignedTokens | None = None
+        if auth and (auth.oidc or auth.kubernetes):
+            # The JOSE library costs start-up time and memory.
+            from tollhouse.identity import signed_tokens
+
+            exchanges = any(secret.source.token_exchange for secret in config.secrets.values())
+            self._signed = signed_tokens.SignedTokens(auth, keep_proof=exchanges)
+
+    @property
+    def providers(self) -> Sequence["OpenIdProvider"]:
+        """Those of `auth.oidc`, in order."""
+        return self._signed.providers if self._signed else ()
+
+    @property
+    def issuers(self) -> Sequence["OpenIdProvider | Cluster"]:
+        return self._signed.issuers if self._signed else ()
+
+    async def client(self, header: str | None, peer: str) -> Principal:
+        """Raises NotAccepted, or Unavailable if the issuer's keys cannot be had."""
+        if self._open:
+            return LOCAL_AGENT
+        principal = await self._sign_in("mcp", header, peer)
+        if principal.proof:
+            self._signed_in(principal)
+        return principal
+
+    async def admin(self, header: str | None, peer: str) -> Principal | None:
+        """Raises Unavailable if the issuer's keys cannot be had."""
+        try:
+            return await self._sign_in("admin", header, peer)
+        except NotAccepted:
+            return None
+
+    async def _sign_in(self, listener: str, header: str | None, peer: str) -> Principal:
+        scheme, _, token = (header or "").partition(" ")
+        try:
+            if scheme.lower() != "bearer":
+                raise NotAccepted("no bearer token")
+            if principal := self._principals.get(digest := _digest(token)):
+                return principal
+            if self._signed is None:
+                raise NotAccepted("unknown token")
+            return await self._signed.principal(token.strip(), digest, admin=listener == "admin")
+        except NotAccepted as refusal:
+            self._failed(listener, peer, str(refusal))
+            raise
+        except Unavailable as problem:
+            self._failed(listener, peer, str(problem))
+            # The cause names addresses and files, and the caller is still a stranger.
+            raise Unavailable("the token cannot be checked now, since its issuer does not answer") from None

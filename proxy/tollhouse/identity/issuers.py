@@ -1,0 +1,187 @@
+"""The two kinds of issuer: where each has its keys, and what its claims say about the caller."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from tollhouse.config.auth import SERVICE_ACCOUNT, IssuerConfig, KubernetesConfig, OidcConfig
+from tollhouse.errors import Unavailable, UsageError
+from tollhouse.identity.keys import Jwk, KeySet
+from tollhouse.identity.names import ALL_SERVICE_ACCOUNTS, Names
+from tollhouse.identity.refusals import MissingScope, NotAccepted
+from tollhouse.identity.signed import SignedToken
+from tollhouse.net import oauth
+from tollhouse.net.tls import client_context
+from tollhouse.net.web import Web
+from tollhouse.principal import Principal
+from tollhouse.secrets import read_source
+
+ConfigT = TypeVar("ConfigT", bound=IssuerConfig, covariant=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Verified:
+    principal: Principal
+    keys: KeySet
+    key: Jwk
+
+
+class Issuer(ABC, Generic[ConfigT]):
+    def __init__(self, config: ConfigT, name: str, names: Names, web: Web) -> None:
+        self.config = config
+        self.name = name
+        self.keys = KeySet(name, self._fetch_keys)
+        self._names = names
+        self._web = web
+        # What its tokens have as `iss`.
+        self._identifier = name
+
+    @abstractmethod
+    def may_have_issued(self, unverified: Mapping[str, Any]) -> bool: ...
+
+    @abstractmethod
+    async def _fetch_keys(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def _principal(self, claims: dict[str, Any]) -> Principal: ...
+
+    async def access(self, token: SignedToken, *, admin: bool) -> Verified:
+        """Raises NotAccepted or Unavailable."""
+        if token.type not in ("jwt", "at+jwt"):
+            raise NotAccepted("the token is not an access token")
+        return await self._verify(token, (admin and self.config.admin_audience) or self.config.audience)
+
+    async def _verify(self, token: SignedToken, audiences: Sequence[str]) -> Verified:
+        key = await token.signer(self.keys, self.config.algorithms)
+        return Verified(self._principal(token.claims(key, self._identifier, audiences)), self.keys, key)
+
+
+class OpenIdProvider(Issuer[OidcConfig]):
+    def __init__(self, config: OidcConfig, names: Names) -> None:
+        """Raises UsageError."""
+        web = Web(client_context(config.tls, "auth.oidc.tls"), allow_http=_names_http(config))
+        super().__init__(config, config.issuer, names, web)
+        self._document: dict[str, Any] | None = None
+
+    def may_have_issued(self, unverified: Mapping[str, Any]) -> bool:
+        return unverified.get("iss") == self.name
+
+    async def access(self, token: SignedToken, *, admin: bool) -> Verified:
+        verified = await super().access(token, admin=admin)
+        claims = verified.principal.claims
+        # As Keycloak and Cognito mark them.
+        if claims.get("typ") == "ID" or claims.get("token_use") == "id":
+            raise NotAccepted("the token is an ID token, not an access token")
+        if "cnf" in claims:
+            raise NotAccepted("the token is bound to a key ('cnf'), and only bearer tokens are accepted")
+        if not admin and set(self.config.scopes).difference(
+            oauth.words(claims.get("scope", claims.get("scp")))
+        ):
+            raise MissingScope(self.config.scopes)
+        return verified
+
+    async def discovery(self) -> Mapping[str, Any]:
+        """Its discovery document, with the issuer checked. Raises Unavailable."""
+        if self._document is None:
+            with suppress(Unavailable):
+                await self.keys.renew()
+        if self._document is None:
+            raise Unavailable(f"the discovery document of {self.name} cannot be had; the log has the cause")
+        return self._document
+
+    async def redeem(
+        self, code: str, *, redirect_uri: str, verifier: str, client_id: str, client_secret: str | None
+    ) -> str:
+        """The ID token for an authorization code. Raises Unavailable."""
+        document = await self.discovery()
+        client = oauth.OAuthClient(client_id, client_secret, oauth.wants_secret_in_body(document))
+        grant = {"code": code, "redirect_uri": redirect_uri, "code_verifier": verifier}
+        tokens = await oauth.request_tokens(
+            self._web, document.get("token_endpoint"), client, {"grant_type": "authorization_code", **grant}
+        )
+        if tokens.id is None:
+            raise Unavailable(f"{self.name} sent no ID token; the scope must hold 'openid'")
+        return tokens.id
+
+    async def person(self, id_token: str, *, client_id: str, nonce: str) -> Principal:
+        """Who signed in, by OpenID Connect Core 3.1.3.7. Raises NotAccepted or Unavailable."""
+        if (token := SignedToken(id_token)).type != "jwt":
+            raise NotAccepted("the token is not an ID token")
+        principal = (await self._verify(token, [client_id])).principal
+        if not nonce or principal.claims.get("nonce") != nonce:
+            raise NotAccepted("the ID token is from another sign-in")
+        if principal.claims.get("azp", client_id) != client_id:
+            raise NotAccepted("the ID token was issued to another client")
+        return principal
+
+    async def _fetch_keys(self) -> dict[str, Any]:
+        try:
+            # OpenID Connect's own address first.
+            addresses = reversed(oauth.metadata_addresses(self.name))
+            self._document = await oauth.discover(self._web, self.name, addresses)
+        except Unavailable:
+            if not self.config.jwks_url:
+                raise
+        return await self._web.document(self.config.jwks_url or (self._document or {}).get("jwks_uri"))
+
+    def _principal(self, claims: dict[str, Any]) -> Principal:
+        config = self.config
+        # Otherwise anyone could enter another's address. Cognito sends the flag as a string.
+        if config.subject_claim == "email" and claims.get("email_verified", True) not in (True, "true"):
+            raise NotAccepted("the token's email address is not verified")
+        if (subject := _claim(claims, config.subject_claim)) is None:
+            raise NotAccepted(f"the token has no {config.subject_claim!r}")
+        groups = _claim(claims, config.groups_claim) or []
+        groups = [groups] if isinstance(groups, str) else groups
+        # Dropping them would let the caller past a rule that denies a group.
+        if not isinstance(groups, list) or not all(isinstance(group, str) for group in groups):
+            raise NotAccepted(f"the token's {config.groups_claim!r} is not a list of names")
+        return Principal(self._names.subject(config, subject), self._names.groups(config, groups), claims)
+
+
+class Cluster(Issuer[KubernetesConfig]):
+    def __init__(self, config: KubernetesConfig, names: Names) -> None:
+        """Raises UsageError."""
+        super().__init__(config, config.url, names, Web(client_context(config.tls, "auth.kubernetes.tls")))
+        self._headers()
+
+    def may_have_issued(self, unverified: Mapping[str, Any]) -> bool:
+        # Many clusters have the same `iss`, so only the keys tell them apart.
+        return "kubernetes.io" in unverified
+
+    def _headers(self) -> dict[str, str]:
+        # Read each time: the kubelet replaces it.
+        return {"authorization": f"Bearer {read_source(self.config.token)}"} if self.config.token else {}
+
+    async def _fetch_keys(self) -> dict[str, Any]:
+        try:
+            headers = self._headers()
+        except UsageError as problem:
+            raise Unavailable(str(problem)) from None
+        server = self.config.url.rstrip("/")
+        document = await self._web.document(f"{server}/.well-known/openid-configuration", headers)
+        self._identifier = str(document.get("issuer"))
+        # Not its `jwks_uri`, which is the address for outsiders, and must not get our token.
+        return await self._web.document(f"{server}/openid/v1/jwks", headers | {"accept": "*/*"})
+
+    def _principal(self, claims: dict[str, Any]) -> Principal:
+        subject = self._names.subject(self.config, claims.get("sub"))
+        namespace = claims["sub"].removeprefix(SERVICE_ACCOUNT).partition(":")[0]
+        groups = [ALL_SERVICE_ACCOUNTS, f"{ALL_SERVICE_ACCOUNTS}:{namespace}"]
+        return Principal(subject, self._names.groups(self.config, groups, ALL_SERVICE_ACCOUNTS), claims)
+
+
+def _names_http(config: OidcConfig) -> bool:
+    return any(url.lower().startswith("http:") for url in (config.issuer, config.jwks_url or ""))
+
+
+def _claim(claims: dict[str, Any], name: str) -> Any:
+    """By its whole name, which may be a URL, or else as a dotted path."""
+    if name in claims:
+        return claims[name]
+    found: Any = claims
+    for step in name.split("."):
+        found = found.get(step) if isinstance(found, dict) else None
+    return found

@@ -1,0 +1,13 @@
+"""Why a token is not accepted. The text goes to the audit log, and never quotes the token."""
+
+from tollhouse.errors import TollhouseError
+
+
+class NotAccepted(TollhouseError):
+    pass
+
+
+class MissingScope(NotAccepted):
+    def __init__(self, required: list[str]) -> None:
+        super().__init__(f"the token does not have every scope of: {' '.join(required)}")
+        self.required = required

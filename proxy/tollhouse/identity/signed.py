@@ -1,0 +1,85 @@
+"""A JSON Web Token, and the checks that every issuer's must pass."""
+
+import math
+import time
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import jwt
+
+from tollhouse.identity.keys import Jwk, KeySet
+from tollhouse.identity.refusals import NotAccepted
+
+LONGEST = 32_768
+# How far an issuer's clock may be ahead of ours. An expiry gets no such grace.
+CLOCK_SKEW_SECONDS = 60
+
+_REASONS: dict[type[Exception], str] = {
+    jwt.ExpiredSignatureError: "the token has expired",
+    jwt.ImmatureSignatureError: "the token is not valid yet",
+    jwt.InvalidAudienceError: "the token is for another audience",
+    jwt.InvalidIssuerError: "the token is from another issuer",
+}
+
+
+class SignedToken:
+    def __init__(self, text: str) -> None:
+        """Raises NotAccepted."""
+        if len(text) > LONGEST:
+            raise NotAccepted(f"the token is longer than {LONGEST} characters")
+        try:
+            parts = jwt.decode_complete(text, options={"verify_signature": False})
+        except (jwt.PyJWTError, ValueError, RecursionError):
+            raise NotAccepted("unknown token") from None
+        self._text = text
+        self._header: dict[str, Any] = parts["header"]
+        # Only for choosing whose keys to try.
+        self.unverified: dict[str, Any] = parts["payload"]
+        self.type = str(self._header.get("typ", "jwt")).lower().removeprefix("application/")
+
+    async def signer(self, keys: KeySet, algorithms: Collection[str]) -> Jwk:
+        """The key that signed it. Raises NotAccepted or Unavailable."""
+        if not isinstance(algorithm := self._header.get("alg"), str) or algorithm not in algorithms:
+            raise NotAccepted("the token's algorithm is not allowed")
+        key_id = self._header.get("kid")
+        key = next(filter(self._is_signed_by, await keys.named(key_id)), None)
+        if key is None and key_id is None:
+            # Without a key id, a new key shows only as a signature that fails.
+            await keys.renew()
+            key = next(filter(self._is_signed_by, await keys.named(None)), None)
+        if key is None:
+            raise NotAccepted("no key of the issuer signed the token")
+        return key
+
+    def _is_signed_by(self, key: Jwk) -> bool:
+        algorithm = self._header["alg"]
+        if key.get("alg", algorithm) != algorithm:
+            return False
+        try:
+            strict = jwt.PyJWS(options={"verify_signature": True, "enforce_minimum_key_length": True})
+            strict.decode(self._text, jwt.PyJWK(key, algorithm), [algorithm])
+        except (jwt.PyJWTError, ValueError, TypeError, KeyError, AttributeError):
+            # An issuer's other keys stay usable when one is malformed.
+            return False
+        return True
+
+    def claims(self, key: Jwk, issuer: str, audiences: Sequence[str]) -> dict[str, Any]:
+        """`key` is from `signer`. Raises NotAccepted."""
+        algorithm = self._header["alg"]
+        try:
+            claims = jwt.decode(
+                self._text,
+                jwt.PyJWK(key, algorithm),
+                [algorithm],
+                issuer=issuer,
+                audience=audiences,
+                leeway=CLOCK_SKEW_SECONDS,
+                options={"require": ["iss", "aud", "exp"]},
+            )
+        except jwt.MissingRequiredClaimError as problem:
+            raise NotAccepted(f"the token has no {problem.claim!r}") from None
+        except (jwt.PyJWTError, ValueError, TypeError, OverflowError) as problem:
+            raise NotAccepted(_REASONS.get(type(problem), "the token's claims are malformed")) from None
+        if not isinstance(claims["exp"], int | float) or not time.time() < claims["exp"] < math.inf:
+            raise NotAccepted("the token has expired")
+        return claims

@@ -1,0 +1,52 @@
+"""Tokens that an issuer signed. Each is verified once, and then remembered while it holds."""
+
+import dataclasses
+import time
+from collections import OrderedDict
+
+from tollhouse.config.auth import AuthConfig
+from tollhouse.errors import Unavailable
+from tollhouse.identity.issuers import Cluster, OpenIdProvider, Verified
+from tollhouse.identity.names import Names
+from tollhouse.identity.refusals import NotAccepted
+from tollhouse.identity.signed import SignedToken
+from tollhouse.principal import Principal, Proof
+
+REMEMBERED = 4096
+
+
+class SignedTokens:
+    def __init__(self, auth: AuthConfig, *, keep_proof: bool) -> None:
+        """Raises UsageError."""
+        names = Names(auth)
+        self.providers = [OpenIdProvider(each, names) for each in auth.oidc]
+        self.issuers = [*self.providers, *(Cluster(each, names) for each in auth.kubernetes)]
+        self._keep_proof = keep_proof
+        self._verified: OrderedDict[tuple[bytes, bool], Verified] = OrderedDict()
+
+    async def principal(self, text: str, digest: bytes, *, admin: bool) -> Principal:
+        """Raises NotAccepted or Unavailable."""
+        if known := self._verified.pop((digest, admin), None):
+            if time.time() < known.principal.claims["exp"] and known.keys.still_has(known.key):
+                self._verified[digest, admin] = known
+                return known.principal
+        verified = await self._verify(SignedToken(text), admin)
+        if self._keep_proof and not admin:
+            principal = dataclasses.replace(verified.principal, proof=Proof(text))
+            verified = dataclasses.replace(verified, principal=principal)
+        self._verified[digest, admin] = verified
+        if len(self._verified) > REMEMBERED:
+            self._verified.popitem(last=False)
+        return verified.principal
+
+    async def _verify(self, token: SignedToken, admin: bool) -> Verified:
+        problems: list[NotAccepted | Unavailable] = []
+        for issuer in self.issuers:
+            if issuer.may_have_issued(token.unverified):
+                try:
+                    return await issuer.access(token, admin=admin)
+                except (NotAccepted, Unavailable) as problem:
+                    problems.append(problem)
+        # An issuer that could not be asked might have accepted it.
+        problems.sort(key=lambda problem: isinstance(problem, NotAccepted))
+        raise problems[0] if problems else NotAccepted("the token's issuer is not one of 'auth'")

@@ -1,0 +1,113 @@
+"""What every OAuth client does: find an authorization server's endpoints, and ask it for a token."""
+
+import base64
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import quote
+
+from tollhouse.errors import Unavailable
+from tollhouse.net.web import Answer, Web, shown
+
+
+class Declined(Unavailable):
+    """The server answered, and said no."""
+
+    def __init__(self, who: str, answer: Answer) -> None:
+        self.code = error_code(answer.body.get("error"))
+        super().__init__(f"{who} answered HTTP {answer.status} {self.code}".rstrip())
+
+
+class NoMetadata(Unavailable):
+    pass
+
+
+def error_code(given: object) -> str:
+    """Nothing else of an error is repeated, since its description may quote the credential that was sent."""
+    return given if isinstance(given, str) and re.fullmatch(r"[a-z_]{1,40}", given) else ""
+
+
+@dataclass(frozen=True, slots=True)
+class OAuthClient:
+    id: str
+    secret: str | None = field(default=None, repr=False)
+    secret_in_body: bool = False
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Tokens:
+    access: str
+    seconds: float | None
+    refresh: str | None
+    id: str | None
+
+
+def metadata_addresses(issuer: str) -> list[str]:
+    """In the order of MCP's "Authorization Server Metadata Discovery"."""
+    origin, path = re.findall(r"^(\w+://[^/]*)?(.*?)/?$", issuer, re.DOTALL)[0]
+    known = [
+        f"{origin}/.well-known/{kind}{path}"
+        for kind in ("oauth-authorization-server", "openid-configuration")
+    ]
+    return [*known, f"{origin}{path}/.well-known/openid-configuration"] if path else known
+
+
+async def discover(web: Web, issuer: str, addresses: Iterable[str]) -> dict[str, Any]:
+    """Raises Unavailable."""
+    named, statuses = None, []
+    for address in addresses:
+        status, document = await web.ask(address)
+        if status == 200 and "issuer" in document:
+            # RFC 8414, 3.3: otherwise one server could pass for another.
+            if (named := document["issuer"]) == issuer:
+                return document
+        statuses.append(status)
+    if named is not None:
+        raise Unavailable(f"the issuer {issuer} calls itself {str(named)[:200]!r}; the two must be identical")
+    failure = Unavailable if max(statuses) >= 500 else NoMetadata
+    raise failure(f"the issuer {issuer} has no discovery document (HTTP {statuses[0]})")
+
+
+def wants_secret_in_body(metadata: Mapping[str, Any]) -> bool:
+    methods = words(metadata.get("token_endpoint_auth_methods_supported"))
+    return "client_secret_post" in methods and "client_secret_basic" not in methods
+
+
+def words(given: object) -> list[str]:
+    """A list of scopes or methods, which comes as an array or as one string with spaces."""
+    if isinstance(given, str):
+        return given.split()
+    return [each for each in given if isinstance(each, str)] if isinstance(given, list) else []
+
+
+async def request_tokens(
+    web: Web, endpoint: object, client: OAuthClient | None, grant: Mapping[str, str | None]
+) -> Tokens:
+    """Members of `grant` without a value are left out. Raises Unavailable, or its kind Declined."""
+    url, headers = web.checked(endpoint), {}
+    if client and client.secret and not client.secret_in_body:
+        # RFC 6749, 2.3.1: each half is URL-encoded first.
+        pair = f"{quote(client.id, safe='')}:{quote(client.secret, safe='')}"
+        headers["authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
+    elif client:
+        grant = {**grant, "client_id": client.id, "client_secret": client.secret}
+    answer = await web.ask(url, headers, form=[(key, value) for key, value in grant.items() if value])
+    status, body = answer
+    # GitHub sends its errors with status 200.
+    if status in (400, 401, 403) or (status == 200 and "error" in body):
+        raise Declined(shown(url), answer)
+    if status != 200:
+        raise Unavailable(f"{shown(url)} answered HTTP {status}")
+    if not (access := _token(body.get("access_token"))):
+        raise Unavailable(f"{shown(url)} answered without a usable access token")
+    if str(body.get("token_type", "bearer")).lower() not in ("bearer", "n_a"):
+        raise Unavailable(f"{shown(url)} issued a token that is not a bearer token")
+    # Some servers send the number as a string.
+    lifetime = re.fullmatch(r"\d{1,10}(\.\d+)?", str(body.get("expires_in")), re.ASCII)
+    seconds = float(lifetime[0]) if lifetime else None
+    return Tokens(access, seconds, _token(body.get("refresh_token")), _token(body.get("id_token")))
+
+
+def _token(given: object) -> str | None:
+    return given if isinstance(given, str) and re.fullmatch(r"[ -~]{1,16384}", given) else None

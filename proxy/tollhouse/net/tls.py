@@ -1,0 +1,100 @@
+"""TLS contexts that follow their files, so that a renewed certificate needs no restart."""
+
+import ssl
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import structlog
+
+from tollhouse.config.tls import ClientTls, ServerTls
+from tollhouse.errors import UsageError
+
+log = structlog.get_logger()
+
+
+def client_context(tls: ClientTls | None, key: str) -> ssl.SSLContext | None:
+    """None for the system's trust and no certificate. `key` names the setting. Raises UsageError."""
+    if tls is None:
+        return None
+
+    def build() -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        if tls.ca:
+            _trust(context, tls.ca, f"{key}.ca")
+        else:
+            context.load_default_certs()
+        if tls.certificate:
+            _present(context, tls.certificate, tls.key, key)
+        return context
+
+    return _Renewing(ssl.PROTOCOL_TLS_CLIENT).following([tls.ca, tls.certificate, tls.key], build)
+
+
+def server_context(tls: ServerTls | None, key: str) -> ssl.SSLContext | None:
+    """None for plain HTTP. `key` names the setting. Raises UsageError."""
+    if tls is None:
+        return None
+
+    def build() -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        _present(context, tls.certificate, tls.key, key)
+        if tls.client_ca:
+            _trust(context, tls.client_ca, f"{key}.client_ca")
+            context.verify_mode = ssl.CERT_REQUIRED
+        return context
+
+    return _Renewing(ssl.PROTOCOL_TLS_SERVER).following([tls.client_ca, tls.certificate, tls.key], build)
+
+
+class _Renewing(ssl.SSLContext):
+    """The event loop calls `wrap_bio` for each new connection."""
+
+    def following(self, files: Iterable[Path | None], build: Callable[[], ssl.SSLContext]) -> "_Renewing":
+        self._files, self._build = [file for file in files if file], build
+        self._seen = self._versions()
+        self._current = build()
+        return self
+
+    def _versions(self) -> object:
+        try:
+            return [(each.st_ino, each.st_ctime_ns, each.st_size) for each in map(Path.stat, self._files)]
+        except OSError:
+            return None
+
+    def wrap_bio(self, *arguments: Any, **options: Any) -> ssl.SSLObject:
+        if (versions := self._versions()) != self._seen:
+            self._seen = versions
+            try:
+                self._current = self._build()
+            except UsageError as problem:
+                # A certificate and its key are not always replaced in one step.
+                log.warning("the earlier certificate stays in use", cause=str(problem))
+        return self._current.wrap_bio(*arguments, **options)
+
+
+def _trust(context: ssl.SSLContext, file: Path, key: str) -> None:
+    try:
+        context.load_verify_locations(file)
+    except ssl.SSLError:
+        raise UsageError(f"{key}: {file} holds no certificate in PEM form") from None
+    except OSError as problem:
+        raise UsageError(f"{key}: {file} cannot be read: {problem.strerror}") from None
+    # As in curl, the issuing CA is enough, without the root above it.
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+
+
+def _present(context: ssl.SSLContext, certificate: Path, private_key: Path | None, key: str) -> None:
+    def no_password() -> str:
+        # OpenSSL would ask on the terminal.
+        raise UsageError(f"{key}: {private_key or certificate} is encrypted; give a key without a password")
+
+    files = f"{certificate} or {private_key}" if private_key else certificate
+    try:
+        context.load_cert_chain(certificate, private_key, no_password)
+    except ssl.SSLError as problem:
+        if problem.reason in ("KEY_VALUES_MISMATCH", "NO_CERTIFICATE_ASSIGNED"):
+            raise UsageError(f"{key}: the key does not belong to {certificate}") from None
+        raise UsageError(f"{key}: expected a certificate and its key in PEM form in {files}") from None
+    except OSError as problem:
+        raise UsageError(f"{key}: {files} cannot be read: {problem.strerror}") from None
