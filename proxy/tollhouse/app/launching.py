@@ -12,7 +12,8 @@ from tollhouse.upstreams import Process, child_process, inherited_environment
 
 
 class Launcher:
-    def __init__(self, config: Config, sandboxes: Sandboxes, secrets: Secrets, policy: Policy) -> None:
+    def __init__(self, config: Config, sandboxes: Sandboxes, secrets: Secrets, policy: Policy | None) -> None:
+        """Only an upstream with a sandbox needs the policy."""
         self._policy = policy
         self._config = config
         self._sandboxes = sandboxes
@@ -24,6 +25,7 @@ class Launcher:
         assert upstream.command is not None
         started: AbstractAsyncContextManager[Process]
         if sandbox := upstream.sandbox:
+            assert self._policy is not None
             variables, internal = (
                 self._secrets.variables(sandbox.secrets),
                 (await self._policy.offers()).internal,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tollhouse.app.pins_file import pin_for, render
-from tollhouse.app.surveying import survey
+from tollhouse.app.surveying import secrets_of, survey
 from tollhouse.config.models import Config
 from tollhouse.config.yaml_file import nearest
 from tollhouse.errors import UsageError
@@ -13,7 +13,6 @@ from tollhouse.policy.cache import write_atomically
 from tollhouse.policy.folder import read_pins
 from tollhouse.policy.pins import PINS, Pin, Shown
 from tollhouse.risk import diff
-from tollhouse.secrets import Secrets
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +56,7 @@ async def compare(config: Config, folder: Path | None, wanted: Sequence[str]) ->
     if folder is None or not folder.is_dir():
         given = f"{folder} is not a folder" if folder else "the config has no 'policy: {path: …}'"
         raise UsageError(f"pins are kept in a policy folder, and {given}; name one with --policy")
-    pins, secrets = read_pins(folder), Secrets(config)
+    pins, secrets = read_pins(folder), secrets_of(config)
     asked = {name.partition("/")[0] for name in wanted}
     # A bare tool name could be any upstream's.
     upstreams = asked if asked and asked <= config.upstreams.keys() else config.upstreams

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,7 +14,7 @@ from structlog.typing import EventDict
 from tollhouse.app import logs
 from tollhouse.app.assembly import make_state_dir
 from tollhouse.app.launching import Launcher
-from tollhouse.config.models import Config, PolicyConfig
+from tollhouse.config.models import Config
 from tollhouse.errors import Unavailable
 from tollhouse.executors import Sandboxes
 from tollhouse.policy import open_policy
@@ -24,6 +26,8 @@ from tollhouse.upstreams import Upstreams
 # A first `npx` or `uvx` downloads the server.
 _ANSWER_SECONDS = 60
 _LAST_WORDS_LENGTH = 300
+# Replacing a shorter value would garble descriptions.
+_SHORTEST_SCRUBBED = 8
 _CAPABLE: dict[str, Any] = {"roots": {}, "sampling": {}, "elicitation": {"form": {}, "url": {}}}
 # Each is one start of a server: whether it is asked in the stateless era, and with which capabilities.
 _VISITS: list[tuple[bool, list[dict[str, Any]]]] = [
@@ -44,16 +48,27 @@ class Survey:
     failures: dict[str, str] = field(default_factory=dict)
 
 
+def secrets_of(config: Config, values: Iterable[str | None] = ()) -> Secrets:
+    """What the config takes from variables is kept out of Git, so no server may quote it back in."""
+    secrets = Secrets(config)
+    names = re.findall(r"\$\{(\w+)\}", config.file.read_text(errors="replace")) if config.file else []
+    for value in (*values, *(os.environ.get(name) for name in names if name != "HOME")):
+        if value and len(value) >= _SHORTEST_SCRUBBED:
+            secrets.add(value)
+    return secrets
+
+
 async def survey(config: Config, names: Iterable[str], secrets: Secrets) -> Survey:
     """Raises UsageError."""
     last_words = _keep_last_words(secrets)
     make_state_dir(config)
     found = Survey()
     async with contextlib.AsyncExitStack() as closing:
-        # Only a server's sandbox depends on the team's policy, which may be half written.
-        confined = any(upstream.sandbox for upstream in config.upstreams.values())
-        policy = await open_policy(config.policy if confined else PolicyConfig(), config.state_dir / "cache")
-        closing.push_async_callback(policy.close)
+        policy = None
+        # Only a server's sandbox depends on the policy, which may be half written.
+        if any(upstream.sandbox for upstream in config.upstreams.values()):
+            policy = await open_policy(config.policy, config.state_dir / "cache")
+            closing.push_async_callback(policy.close)
         sandboxes = Sandboxes(config, read_source, secrets.scrub_text, config.file)
         closing.push_async_callback(sandboxes.close)
         launcher = Launcher(config, sandboxes, secrets, policy)

@@ -20,6 +20,7 @@ _SCHEME_WORD = re.compile(r"(?i)(?:(?:basic|bearer|token|api-?key|bot) +)?")
 _URL = re.compile(r"(?is)([a-z][a-z0-9+.:-]*://)(?:([^/]*:.*|[^/]*)@)?([^/?#]*)([^?#]*)(.*)")
 _SECRET_FLAGS = re.compile(r"(?i)-[pk]|--?(.*[-_])?(pw|creds?|dsn|login)")
 _HEADER_FLAGS = ("-H", "--header", "--headers")
+_USER_FLAGS = ("-u", "--user")
 _UUID = re.compile(r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _DIGEST = re.compile(r"@sha256:[0-9a-f]{64}|[@#][0-9a-f]{40}\b")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
@@ -45,7 +46,9 @@ class Withholder:
     def url(self, url: str, name: str, place: str) -> str:
         parts = _URL.fullmatch(url)
         if parts is None:
-            return self._unless_suspect(url, name, place)
+            # It begins with a variable.
+            withhold = self._hold if re.search(r"[?#@]", url) else self._unless_suspect
+            return withhold(url, name, place)
         scheme, login, host, path, rest = parts.groups()
         if login is not None:
             user, colon, password = login.partition(":")
@@ -91,6 +94,8 @@ class Withholder:
             return value if _is_path(value) else self._hold(value, name, place)
         if _URL.fullmatch(value):
             return self.url(value, name, place)
+        if flag in _USER_FLAGS and re.search(r":\D", value):
+            return self._hold(value, name, place)
         pair = re.fullmatch(r"(?s)([\w.-]+)(=(?!=)|: *)(.*)", value)
         if pair and (pair[2] == "=" or flag in _HEADER_FLAGS or names_secret(pair[1], setting=True)):
             return pair[1] + pair[2] + self.setting(pair[1], pair[3], f"the value in {place}")
@@ -138,13 +143,20 @@ def _is_path(text: str) -> bool:
 
 def _is_suspect(text: str) -> bool:
     text = _DIGEST.sub("", REFERENCE.sub("", text))
-    named = any(names_secret(name, setting=True) for name in re.findall(r"([\w-]+)=\S", text))
-    return bool(named or mask(text, ["token"])[1] or _UUID.search(text)) or any(
-        _is_random(run) for run in re.findall(r"[A-Za-z0-9]{8,}", text)
+    named = any(names_secret(name, setting=True) for name in re.findall(r"(?<![\w-])([\w-]+)=\S", text))
+    # Base64 breaks a token's runs of letters up with signs, but keeps both cases.
+    in_base64 = [run for run in re.findall(r"[\w+/-]{16,}", text) if run not in (run.lower(), run.upper())]
+    return (
+        bool(named or mask(text, ["token"])[1] or _UUID.search(text))
+        or any(map(_is_choppy, in_base64))
+        or any(
+            len(run) >= 24 or _is_choppy(run) or re.search(r"\d{6}", run)
+            for run in re.findall(r"[A-Za-z0-9]{8,}", text)
+        )
     )
 
 
-def _is_random(run: str) -> bool:
+def _is_choppy(run: str) -> bool:
     """Names are made of few, long words."""
     words = _WORD.findall(run)
-    return len(run) >= 24 or (len(words) >= 4 and len(run) < 4 * len(words)) or bool(re.search(r"\d{6}", run))
+    return len(words) >= 4 and sum(map(len, words)) < 3.5 * len(words)

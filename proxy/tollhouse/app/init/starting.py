@@ -15,7 +15,7 @@ from tollhouse.app.init.clients import ClientConfig, Server, read_client_config,
 from tollhouse.app.init.policy_files import FoundTool
 from tollhouse.app.init.upstreams import entry_for, runnable, upstream_name
 from tollhouse.app.init.variables import REFERENCE, Unsupported, Variables
-from tollhouse.app.surveying import Survey, survey
+from tollhouse.app.surveying import Survey, secrets_of, survey
 from tollhouse.app.wrapping import upstream_name as name_of_target
 from tollhouse.config.loading import DEFAULT_FILE, load_config
 from tollhouse.config.models import Config, UpstreamConfig
@@ -25,8 +25,6 @@ from tollhouse.policy.pins import PINS, Pin
 from tollhouse.secrets import Secrets
 
 SNIPPET = "client-snippet.json"
-# Replacing a shorter value would garble descriptions.
-_SHORTEST_SCRUBBED = 8
 
 
 @dataclass
@@ -70,7 +68,7 @@ async def _from_config(file: Path) -> Report:
     config = load_config(file)
     policy = config.policy.path or file.parent / "policy"
     _refuse_taken(policy)
-    report, secrets = Report(), Secrets(config)
+    report, secrets = Report(), secrets_of(config)
     found = await survey(config, config.upstreams, secrets)
     report.problems += [f"{name} did not answer: {cause}" for name, cause in found.failures.items()]
     if not found.tools:
@@ -99,10 +97,7 @@ async def _from_client(client: ClientConfig, folder: Path, *, observe: bool) -> 
         except Unsupported as problem:
             report.problems.append(f"{name} could not be asked: {problem}")
     config = Config(upstreams=upstreams)
-    secrets = Secrets(config)
-    for variable in variables.by_name.values():
-        if len(variable.value or "") >= _SHORTEST_SCRUBBED:
-            secrets.add(variable.value or "")
+    secrets = secrets_of(config, (variable.value for variable in variables.by_name.values()))
     found = await survey(config, upstreams, secrets)
     report.problems += [f"{name} did not answer: {cause}" for name, cause in found.failures.items()]
     if not found.tools:

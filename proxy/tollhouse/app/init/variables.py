@@ -31,6 +31,7 @@ class Variables:
     def __init__(self, client: ClientConfig) -> None:
         self.by_name: dict[str, Variable] = {}
         self._client = client
+        self._written = str(client.servers)
 
     def hold(self, value: str, names: list[str], meaning: str) -> str:
         """A reference in place of the value, under the first of the names that is not taken."""
@@ -43,7 +44,8 @@ class Variables:
     def _may_hold(self, name: str, value: str) -> bool:
         known = self.by_name.get(name)
         # The client's config may refer to a variable of this name further down.
-        referred = re.search(rf"\$(\{{(env:)?)?{name}\b", str(self._client.servers))
+        start = {"claude-desktop": "(?!)", "gemini": r"\$\{?"}.get(self._client.dialect, r"\$\{(env:)?")
+        referred = re.search(rf"{start}{name}\b", self._written)
         return known.value == value if known else not referred and os.environ.get(name, value) == value
 
     def translate(self, text: str, servers_own: Collection[str] = ()) -> str:
