@@ -1,7 +1,7 @@
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: policy-check stock setup demo test test-full lint bench lock
+.PHONY: bench-sandbox policy-check stock setup demo test test-full lint bench lock
 
 setup: .venv/.ready .tools/.ready
 
@@ -38,7 +38,15 @@ test: setup
 		$$as_root apt-get install -y -qq --no-install-recommends chromium-headless-shell fonts-dejavu-core; }
 	touch $@
 
-test-full: test .tools/.postgres .tools/.npm .tools/.chromium
+# For the container and kubernetes executors. gVisor is not on conda-forge.
+.tools/.executors: scripts/install_tools.py | .tools/.ready
+	.venv/bin/python scripts/install_tools.py podman
+	.venv/bin/python scripts/install_tools.py kubernetes
+	command -v runsc || { as_root=$$(test "$$(id -u)" = 0 || echo sudo); $$as_root apt-get update -qq && \
+		$$as_root apt-get install -y -qq --no-install-recommends runsc; }
+	touch $@
+
+test-full: test .tools/.postgres .tools/.npm .tools/.chromium .tools/.executors
 	.venv/bin/pytest -q -m heavy
 
 lint: setup
@@ -59,6 +67,14 @@ stock: setup
 
 bench: setup
 	.venv/bin/python -m tests.bench.toll
+
+.tools/.llm-sandbox: | .tools/.ready
+	.venv/bin/python -m venv .tools/llm-sandbox
+	.tools/llm-sandbox/bin/pip install --quiet "llm-sandbox[podman]==0.3.46"
+	touch $@
+
+bench-sandbox: setup .tools/.npm .tools/.executors .tools/.llm-sandbox
+	.venv/bin/python -m tests.bench.sandbox
 
 lock: setup
 	.venv/bin/uv pip compile --quiet --universal --python-version 3.11 --extra dev \
