@@ -20,7 +20,10 @@ async def serving(approvals, problems=()):
     async def readiness():
         return list(problems)
 
-    app = admin_app(approvals, authenticate, readiness)
+    async def scrape():
+        return b""
+
+    app = admin_app(approvals, authenticate, readiness, scrape)
     server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off", ws="none"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         task = asyncio.create_task(server.serve([listener]))

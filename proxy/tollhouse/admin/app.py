@@ -19,6 +19,7 @@ def admin_app(
     approvals: Approvals,
     authenticate: Callable[[str | None, str], Awaitable[Principal | None]],
     readiness: Callable[[], Awaitable[list[str]]],
+    scrape: Callable[[], Awaitable[bytes]],
 ) -> Starlette:
     """`authenticate` gets the Authorization header and the peer's host. `readiness` gives the problems."""
 
@@ -41,10 +42,14 @@ def admin_app(
         body = {"status": "unavailable" if problems else "ok", "problems": problems}
         return json_response(body, 503 if problems else 200)
 
+    async def metrics(request: Request) -> Response:
+        return Response(await scrape(), media_type="text/plain; version=0.0.4")
+
     return Starlette(
         routes=[
             Route("/healthz", health),
             Route("/readyz", ready),
+            Route("/metrics", metrics),
             *approval_routes(approvals, sign_in),
             *label_routes(approvals, sign_in),
         ],

@@ -22,6 +22,7 @@ from tollhouse.inbound import Sessions
 from tollhouse.policy import Offers, ReloadEvent, open_policy
 from tollhouse.secrets import Secrets, read_source
 from tollhouse.store import open_store
+from tollhouse.telemetry import Metrics, Readings, open_traces
 from tollhouse.upstreams import Upstreams
 
 log = structlog.get_logger()
@@ -33,6 +34,7 @@ class Tollhouse:
     gate: Gate
     sessions: Sessions
     authenticator: Authenticator
+    metrics: Metrics
 
     async def problems(self) -> list[str]:
         """Why it is not ready. An upstream that is down is no reason: the others still serve."""
@@ -45,9 +47,19 @@ class Tollhouse:
             problems.append(cause)
         return [self.parts.secrets.scrub_text(problem) for problem in problems]
 
+    async def scrape(self) -> bytes:
+        revision, audit = None, self.parts.audit
+        with contextlib.suppress(Unavailable):
+            revision = (await self.parts.policy.offers()).revision
+        health = self.parts.upstreams.health()
+        return self.metrics.exposition(
+            Readings(len(self.sessions), health, revision, audit.lag(), audit.problem() is None)
+        )
+
     async def follow(self, reloads: asyncio.Queue[ReloadEvent]) -> None:
         while True:
             event = await reloads.get()
+            self.metrics.reloaded(event.outcome)
             self.parts.audit.policy_event(event.outcome, {"revision": event.revision, "cause": event.cause})
             if event.outcome == "rejected":
                 log.error("a policy was rejected", still_serving=event.revision, cause=event.cause)
@@ -90,8 +102,14 @@ async def assemble(config: Config, *, on_stdio: bool) -> AsyncIterator[Tollhouse
         parts = Parts(config, upstreams, policy, approvals, secrets, sandboxes, audit, store)
         gate = Gate(parts)
         closing.push_async_callback(gate.tasks.close)
+        gate.records.observers.append(metrics := Metrics(config))
+        if traces := open_traces(secrets.scrub_text):
+            gate.records.observers.append(traces)
+            closing.push_async_callback(traces.close)
         sessions = Sessions(Relay(parts, gate), upstreams, config.limits)
-        tollhouse = Tollhouse(parts, gate, sessions, Authenticator(config, token, audit.failed_sign_in))
+        tollhouse = Tollhouse(
+            parts, gate, sessions, Authenticator(config, token, audit.failed_sign_in), metrics
+        )
         closing.callback(asyncio.create_task(tollhouse.follow(reloads)).cancel)
         yield tollhouse
 

@@ -123,7 +123,9 @@ def _mcp_app(tollhouse: Tollhouse) -> ASGIApp:
 
 
 def _admin_app(tollhouse: Tollhouse) -> ASGIApp:
-    return admin_app(tollhouse.parts.approvals, tollhouse.authenticator.admin, tollhouse.problems)
+    return admin_app(
+        tollhouse.parts.approvals, tollhouse.authenticator.admin, tollhouse.problems, tollhouse.scrape
+    )
 
 
 def _allow_many_connections() -> None:

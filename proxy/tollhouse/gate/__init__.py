@@ -1,8 +1,9 @@
 """All that a client asks comes in through `Relay`, and whatever reaches data or effects passes `Gate`."""
 
-from tollhouse.gate.call import Caller, Request
+from tollhouse.gate.call import Call, Caller, Request
 from tollhouse.gate.gate import Gate
+from tollhouse.gate.outcome import Outcome
 from tollhouse.gate.parts import Parts
 from tollhouse.gate.relay import Relay
 
-__all__ = ["Caller", "Gate", "Parts", "Relay", "Request"]
+__all__ = ["Call", "Caller", "Gate", "Outcome", "Parts", "Relay", "Request"]

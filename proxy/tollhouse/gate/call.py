@@ -76,6 +76,19 @@ class Call:
     credentials: Mapping[str, str] = field(default_factory=dict)
     # Set when the decision is on record.
     trail: Trail | None = None
+    effect: str = "deny"
+
+    # For observers: seconds in each stage so far, and the `traceparent` of Tollhouse's own span.
+    stages: dict[str, float] = field(default_factory=dict)
+    trace_context: Mapping[str, str] | None = None
+    _stage: tuple[str, float] | None = None
+
+    def enter(self, stage: str | None) -> None:
+        now = time.monotonic()
+        if self._stage:
+            last, since = self._stage
+            self.stages[last] = self.stages.get(last, 0) + now - since
+        self._stage = (stage, now) if stage else None
 
     @property
     def message(self) -> Message:

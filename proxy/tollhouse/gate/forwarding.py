@@ -27,7 +27,7 @@ class Forwarder:
         assert target is not None
         mirrored = headers.param_headers(target.tool.mirrors, call.arguments) if target.tool else {}
         granted = {name.lower(): value for name, value in call.credentials.items()}
-        exchange.headers = {**exchange.headers, **mirrored, **granted}
+        exchange.headers = {**exchange.headers, **(call.trace_context or {}), **mirrored, **granted}
         exchange.timeout_seconds = decision.timeout_seconds
         exchange.sink = masking(call, exchange.sink)
         try:
@@ -45,6 +45,8 @@ async def _send(call: Call, target: Target) -> Message:
     key = protocol.GATED[message.method or ""]
     if message.params[key] != target.name:
         message = message.with_members({key: target.name})
+    if call.trace_context:
+        message = message.with_meta(call.trace_context)
     pause = _FIRST_PAUSE_SECONDS
     for _ in range(call.decision.retry.attempts - 1):
         try:

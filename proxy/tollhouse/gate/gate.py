@@ -44,7 +44,7 @@ class Gate:
         return await self._repeats.once(call, self._run)
 
     async def _run(self, call: Call) -> Outcome:
-        await self.records.decision(call)
+        await self.records.let_go(call)
         if call.own:
             return self.results.from_own_tool(call, await call.own.run(call))
         outcome = await self._forwarder.forward(call)
@@ -56,6 +56,7 @@ class Gate:
 
     async def call(self, call: Call) -> Message:
         """However it ends, the call is on record, and the client is told what happened."""
+        self.records.begin(call)
         try:
             outcome = await self._pass(call)
         except Refusal as refusal:

@@ -45,6 +45,7 @@ class Holds:
     async def _obtain(self, call: Call, asked: ApprovalRequest) -> Verdict:
         if call.request.left:
             raise Refusal("cancelled", "The client left before the call was approved.")
+        call.enter("approve")
         call.request.held = True
         progress = asyncio.create_task(_report_progress(call))
         try:

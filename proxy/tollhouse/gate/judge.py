@@ -27,6 +27,7 @@ class Judge:
         self._parts = parts
 
     async def classify(self, call: Call, *, reread: bool = False) -> None:
+        call.enter("classify")
         message, caller = call.message, call.caller
         call.input = self.inputs.caller(caller.principal, message.method, call.parent)
         call.input["arguments"] = call.arguments
@@ -55,6 +56,7 @@ class Judge:
         return None
 
     async def decide(self, call: Call) -> None:
+        call.enter("decide")
         violation = call.inspection.violation if call.inspection else None
         try:
             call.decided = decision = await self._parts.policy.decide(call.input)

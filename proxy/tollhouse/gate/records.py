@@ -6,6 +6,7 @@ from typing import Any
 
 from tollhouse.errors import Unavailable
 from tollhouse.gate.call import Call
+from tollhouse.gate.observer import Observer
 from tollhouse.gate.outcome import Outcome, SideEffect, explanation
 from tollhouse.gate.parts import Parts
 from tollhouse.gate.results import Results
@@ -22,6 +23,7 @@ _SANDBOX_GRANTS = dict.fromkeys(_UPSTREAM_GRANTS, "enforced")
 
 class Records:
     def __init__(self, parts: Parts, results: Results) -> None:
+        self.observers: list[Observer] = []
         self._audit = parts.audit
         self._enforcement = parts.config.enforcement
         self._results = results
@@ -40,9 +42,9 @@ class Records:
             redact=decision.logging.redact if decision else (),
         )
         # First, since a call that is cancelled while its record is synced must not get a second one.
-        call.trail = trail
+        call.trail, call.effect = trail, _effect(call, stopped)
         await trail.decision(
-            effect=_effect(call, stopped),
+            effect=call.effect,
             tier=call.tier,
             reasons=(stopped and stopped.reasons) or (decision.reasons if decision else ()),
             request_id=call.message.id,
@@ -62,7 +64,22 @@ class Records:
             except Unavailable as problem:
                 # Even a stored result must not leave unrecorded.
                 outcome = Outcome("unavailable", reasons=[str(problem)])
-        return self.answer(call, outcome, self.outcome(call, outcome))
+        facts = self.outcome(call, outcome)
+        call.enter(None)
+        for observer in self.observers:
+            observer.ended(call, outcome)
+        return self.answer(call, outcome, facts)
+
+    def begin(self, call: Call) -> None:
+        for observer in self.observers:
+            observer.began(call)
+
+    async def let_go(self, call: Call) -> None:
+        """The decision is on record before the call leaves. Raises Unavailable."""
+        await self.decision(call)
+        call.enter("run")
+        for observer in self.observers:
+            observer.leaving(call)
 
     def outcome(self, call: Call, outcome: Outcome) -> dict[str, Any]:
         """Records it, and returns the facts."""
@@ -130,6 +147,8 @@ def _side_effect(call: Call, outcome: Outcome) -> SideEffect:
 
 
 def _trace_id(call: Call) -> str | None:
-    given = call.message.meta.get("traceparent") or (call.request.headers or {}).get("traceparent")
+    given = (call.trace_context or call.message.meta).get("traceparent") or (call.request.headers or {}).get(
+        "traceparent"
+    )
     match = _TRACEPARENT.fullmatch(given) if isinstance(given, str) else None
     return match[1] if match else None

@@ -28,6 +28,7 @@ class Terms:
         )
 
     async def grant_secrets(self, call: Call) -> None:
+        call.enter("record")
         if not (names := call.secret_names):
             return
         secrets, target = self._parts.secrets, call.target

@@ -17,6 +17,8 @@ from tollhouse.upstreams.upstream import Upstream
 from tollhouse.wire import protocol
 from tollhouse.wire.messages import Message, members_of, text_of
 
+_UNBOUNDED = contextlib.nullcontext()
+
 
 class Connection:
     """Nothing is opened until something is asked. Its methods raise Unavailable."""
@@ -67,12 +69,17 @@ class Connection:
         return reply
 
     async def request(self, message: Message, exchange: Exchange) -> Message:
-        channel = self._channel or await self._open()
         exchange.owner = self if self._client.alone else exchange
-        if message.method not in protocol.GATED:
-            return await channel.request(message, exchange)
-        async with self.upstream.in_flight:
-            return await channel.request(message, exchange)
+        try:
+            channel = self._channel or await self._open()
+            async with self.upstream.in_flight if message.method in protocol.GATED else _UNBOUNDED:
+                reply = await channel.request(message, exchange)
+        except Unavailable:
+            if not self._closed:
+                self.upstream.is_up = False
+            raise
+        self.upstream.is_up = True
+        return reply
 
     async def pages(self, request: Message, headers: Mapping[str, str] | None = None) -> Pages:
         async def ask(page: Message) -> Message:

@@ -39,6 +39,9 @@ class Upstreams:
     def __contains__(self, name: str) -> bool:
         return name in self._upstreams
 
+    def health(self) -> dict[str, bool]:
+        return {name: each.is_up for name, each in self._upstreams.items() if each.is_up is not None}
+
     def view(self, name: str | None, client: Client) -> View:
         """Of one upstream, or of all."""
         shown = [self._upstreams[name]] if name else list(self._upstreams.values())

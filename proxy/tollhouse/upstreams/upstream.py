@@ -31,6 +31,8 @@ class Upstream:
         self.patience_seconds = 2.5 if config.url else 8.0
         # It has kept a merged answer waiting, and is not waited for until it answers again.
         self.lagging = False
+        # Whether it answered the last request. None before the first.
+        self.is_up: bool | None = None
         self._dialer = Dialer(
             HttpClient(name, config.url, config.headers, limits.message_bytes)
             if config.url

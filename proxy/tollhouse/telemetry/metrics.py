@@ -1,0 +1,126 @@
+"""Counts calls as plain numbers, which costs a tenth of prometheus_client's locks, and lets it write them."""
+
+import itertools
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import TYPE_CHECKING
+
+from tollhouse.config.models import Config
+from tollhouse.gate import Call, Outcome
+
+if TYPE_CHECKING:
+    from prometheus_client import Metric
+
+_STAGES = ("classify", "decide", "approve", "record", "run")
+_BOUNDS = (0.0001, 0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 60, 300)
+
+
+@dataclass(frozen=True, slots=True)
+class Readings:
+    """What the other parts say at the moment of a scrape."""
+
+    sessions: int
+    upstreams_up: Mapping[str, bool]
+    revision: str | None
+    audit_lag_seconds: float
+    audit_writable: bool
+
+
+class Metrics:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._in_flight: dict[str, Call] = {}
+        self._calls: Counter[tuple[str, ...]] = Counter()
+        # From zero, so that the first of each shows as an increase.
+        self._verdicts = Counter[str](dict.fromkeys(("approved", "denied", "pending", "flooded"), 0))
+        self._reloads = Counter[str](loaded=0, rejected=0)
+        self._last_reload = "loaded"
+        self._buckets = {stage: [0] * (len(_BOUNDS) + 1) for stage in _STAGES}
+        self._seconds = dict.fromkeys(_STAGES, 0.0)
+
+    def began(self, call: Call) -> None:
+        self._in_flight[call.id] = call
+
+    def leaving(self, call: Call) -> None:
+        pass
+
+    def ended(self, call: Call, outcome: Outcome) -> None:
+        self._in_flight.pop(call.id, None)
+        upstream = call.input.get("upstream") or ""
+        self._calls[call.message.method or "", upstream, call.tier or "", call.effect, outcome.status] += 1
+        if call.approval:
+            self._verdicts[call.approval[1].status] += 1
+        for stage, seconds in call.stages.items():
+            self._buckets[stage][bisect_left(_BOUNDS, seconds)] += 1
+            self._seconds[stage] += seconds
+
+    def reloaded(self, outcome: str) -> None:
+        self._reloads[outcome] += 1
+        self._last_reload = outcome
+
+    def exposition(self, readings: Readings) -> bytes:
+        from prometheus_client import PROCESS_COLLECTOR, generate_latest
+
+        families = [*self._counts(), *self._gauges(readings), *PROCESS_COLLECTOR.collect()]
+
+        class Scrape:
+            def collect(self) -> "list[Metric]":
+                return families
+
+        return generate_latest(Scrape())
+
+    def _counts(self) -> "Iterator[Metric]":
+        from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
+
+        for name, meaning, labels, counts in (
+            (
+                "calls",
+                "Gated calls that have ended",
+                "method upstream tier effect status",
+                self._calls.items(),
+            ),
+            ("approvals", "How holds ended", "verdict", (((k,), n) for k, n in self._verdicts.items())),
+            ("policy_reloads", "Later revisions", "outcome", (((k,), n) for k, n in self._reloads.items())),
+        ):
+            counter = CounterMetricFamily(f"tollhouse_{name}", meaning, labels=labels.split())
+            for values, count in counts:
+                counter.add_metric(values, count)
+            yield counter
+        stages = HistogramMetricFamily(
+            "tollhouse_stage_duration_seconds", "Time in a stage", labels=["stage"]
+        )
+        bounds = [*(str(float(bound)) for bound in _BOUNDS), "+Inf"]
+        for stage, buckets in self._buckets.items():
+            cumulative = list(zip(bounds, itertools.accumulate(buckets), strict=True))
+            stages.add_metric([stage], cumulative, self._seconds[stage])
+        yield stages
+
+    def _gauges(self, now: Readings) -> "Iterator[Metric]":
+        from prometheus_client.core import GaugeMetricFamily
+
+        held = sum(call.request.held for call in self._in_flight.values())
+        for name, meaning, value in (
+            ("held_calls", "Calls that wait for a person", held),
+            ("calls_in_flight", "Gated calls that have not ended", len(self._in_flight)),
+            ("sessions", "Open sessions", now.sessions),
+            (
+                "policy_last_reload_rejected",
+                "The newest revision was rejected",
+                self._last_reload == "rejected",
+            ),
+            ("audit_lag_seconds", "Age of the oldest record that is not on disk", now.audit_lag_seconds),
+            ("audit_writable", "Records can be written", now.audit_writable),
+        ):
+            yield GaugeMetricFamily(f"tollhouse_{name}", meaning, value)
+        up = GaugeMetricFamily("tollhouse_upstream_up", "It answered the last request", labels=["upstream"])
+        for name, answered in now.upstreams_up.items():
+            up.add_metric([name], answered)
+        policy = GaugeMetricFamily("tollhouse_policy_info", "What serves", labels=["revision", "engine"])
+        if now.revision:
+            policy.add_metric([now.revision, self._config.policy.engine], 1)
+        build = GaugeMetricFamily("tollhouse_build_info", "This process", labels=["version", "enforcement"])
+        build.add_metric([version("tollhouse"), self._config.enforcement], 1)
+        yield from (up, policy, build)
