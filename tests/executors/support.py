@@ -21,6 +21,7 @@ class Bench:
 
     def __init__(self, executor, scrub=None, config_file=None, **config):
         self.config = Config(executor=executor, **config)
+        self.recorded = []
         self.sandboxes = Sandboxes(self.config, read_source, scrub, config_file)
 
     async def __aenter__(self):
@@ -32,8 +33,11 @@ class Bench:
     async def call(self, tool, arguments, subject="ada", **grants):
         limits = Limits(**{key: grants.pop(key) for key in Limits.__slots__ if key in grants})
         return await self.sandboxes.run(
-            tool, arguments, Grants(limits=limits, **grants), subject, "decision-1"
+            tool, arguments, Grants(limits=limits, **grants), subject, "decision-1", self.record
         )
+
+    def record(self, host, port, **verdict):
+        self.recorded.append((host, port, verdict))
 
     async def _stock(self, name, arguments, workspace=None, **grants):
         arguments |= {"workspace": workspace} if workspace else {}

@@ -57,7 +57,12 @@ async def test_the_environment_holds_only_what_was_granted(box):
     show = "import os, json; print(json.dumps(dict(os.environ)))"
     granted = json.loads((await box.python(show, variables={"API_KEY": "s3cret-value"})).stdout)
     assert granted["API_KEY"] == "s3cret-value"
-    assert json.loads((await box.python(show)).stdout).keys() == {"PATH", "HOME", "TMPDIR", "LANG"}
+    assert json.loads((await box.python(show)).stdout).keys() - {"GIT_CONFIG_NOSYSTEM"} == {
+        "PATH",
+        "HOME",
+        "TMPDIR",
+        "LANG",
+    }
 
 
 async def test_the_host_s_files_are_out_of_reach(box, tmp_path):

@@ -62,6 +62,7 @@ print(tunnel.getresponse().read() == body)
     assert (entry["address"], entry["port"], entry["count"]) == ("127.0.0.1", site.port, 1)
     assert min(entry["sent_bytes"], entry["received_bytes"]) > 5_000_000
     assert [(line["decision_id"], line["allowed"]) for line in lines] == [("decision-1", True)]
+    assert local.recorded == [("127.0.0.1", site.port, {"allowed": True, "address": "127.0.0.1"})]
 
 
 async def test_many_connections_in_one_run(local, site):

@@ -7,7 +7,7 @@ import socket
 from collections.abc import Collection
 from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Any
+from typing import Any, Protocol
 
 import structlog
 from yarl import URL
@@ -69,14 +69,29 @@ def parse_request(head: bytes) -> Request:
     return Request(host, port, b"\r\n".join([start, *own, *kept, b"", b""]))
 
 
+class Recorder(Protocol):
+    """Told of each connection before it is made or refused. It must not raise."""
+
+    def __call__(
+        self, host: str, port: int, *, allowed: bool, address: str | None = None, reason: str | None = None
+    ) -> None: ...
+
+
 class Egress:
     """The connections of one call, or of one upstream's process."""
 
     def __init__(
-        self, destinations: Destinations, own: Collection[tuple[str, int]], *, tally: bool, **labels: str
+        self,
+        destinations: Destinations,
+        own: Collection[tuple[str, int]],
+        record: Recorder | None,
+        *,
+        tally: bool,
+        **labels: str,
     ) -> None:
         """`own` is where Tollhouse and its parts listen. `labels` go on each line of the log."""
         self._destinations, self._own, self._labels = destinations, own, labels
+        self._recorder = record
         self._tally: dict[tuple[object, ...], dict[str, Any]] | None = {} if tally else None
 
     @property
@@ -155,6 +170,8 @@ class Egress:
     def _record(self, request: Request, *, allowed: bool, **detail: str) -> dict[str, Any]:
         fields = {"host": request.host, "port": request.port, "allowed": allowed, **detail}
         log.info("egress", **self._labels, **fields)
+        if self._recorder:
+            self._recorder(request.host, request.port, allowed=allowed, **detail)
         entry: dict[str, Any] = {**fields, "count": 0, "sent_bytes": 0, "received_bytes": 0}
         key = tuple(fields.values())
         if self._tally is not None and (

@@ -13,7 +13,7 @@ from tollhouse.config.secrets import SecretSource
 from tollhouse.errors import Unavailable
 from tollhouse.executors import own, services
 from tollhouse.executors.destinations import Destinations
-from tollhouse.executors.egress import Egress
+from tollhouse.executors.egress import Egress, Recorder
 from tollhouse.executors.grants import Grants, Limits
 from tollhouse.executors.jobs import Job, Program
 from tollhouse.executors.output import Output
@@ -71,16 +71,23 @@ class Sandboxes:
             raise Unavailable(f"the {name} executor has no {runtime} interpreter; set executor.{key}")
 
     async def run(
-        self, tool: SandboxTool, arguments: Mapping[str, Any], grants: Grants, subject: str, decision_id: str
+        self,
+        tool: SandboxTool,
+        arguments: Mapping[str, Any],
+        grants: Grants,
+        subject: str,
+        decision_id: str,
+        record: Recorder | None = None,
     ) -> SandboxOutcome:
         """Raises InvalidArguments or Unavailable only if nothing ran. Cancelling it kills the whole tree."""
         await self.admit(tool, grants)
         program, name = tool.program(arguments), tool.workspace(arguments)
+        egress = self._egress(grants, record, tally=True, decision_id=decision_id)
         if name and grants.retention != "none" and grants.filesystem != "none":
             job = Job(program, grants, keep=True, freeze_seconds=self._config.workspaces.idle_seconds)
-            finished = await self._run_in_workspace(job, subject, name, decision_id)
+            finished = await self._run_in_workspace(job, subject, name, egress)
         else:
-            finished = await self._run_once(Job(program, grants), decision_id)
+            finished = await self._run_once(Job(program, grants), egress)
             if name:
                 finished.notes.append("this tool's contract keeps no workspace, so the run had an empty one")
         return outcome(finished, grants, self._scrub or partial(_without, grants.variables))
@@ -89,15 +96,15 @@ class Sandboxes:
         busy = f"{self._config.concurrency} sandboxed calls are already running (executor.concurrency)"
         return turn(self._slots, job.grants.timeout_seconds, busy)
 
-    async def _run_once(self, job: Job, decision_id: str) -> Finished:
+    async def _run_once(self, job: Job, egress: Egress | None) -> Finished:
         async with self._slot(job):
             with contextlib.closing(await self._pool.take(job)) as sandbox:
-                finished = await self._execute(sandbox, job, decision_id)
+                finished = await self._execute(sandbox, job, egress)
         # Once the answer is on its way.
         asyncio.get_running_loop().call_later(0.002, self._pool.restock, job)
         return finished
 
-    async def _run_in_workspace(self, job: Job, subject: str, name: str, decision_id: str) -> Finished:
+    async def _run_in_workspace(self, job: Job, subject: str, name: str, egress: Egress | None) -> Finished:
         async with (
             self._workspaces.use(subject, name, job.grants.timeout_seconds) as workspace,
             self._slot(job),
@@ -105,7 +112,7 @@ class Sandboxes:
             before = workspace.sandbox
             if workspace.sandbox is None or not workspace.sandbox.alive:
                 workspace.sandbox = await self._pool.take(job)
-            finished = await self._execute(workspace.sandbox, job, decision_id)
+            finished = await self._execute(workspace.sandbox, job, egress)
             new, report = workspace.sandbox is not before, finished.run.report
         finished.workspace = {"name": name, "new": new, "resumed": bool(report and report.resumed)}
         if new and before:
@@ -114,9 +121,8 @@ class Sandboxes:
             finished.notes.append("this workspace is new; one that had the same name may have expired")
         return finished
 
-    async def _execute(self, sandbox: Sandbox, job: Job, decision_id: str) -> Finished:
+    async def _execute(self, sandbox: Sandbox, job: Job, egress: Egress | None) -> Finished:
         output = Output(job.grants.limits.output_bytes)
-        egress = self._egress(job.grants, tally=True, decision_id=decision_id)
         timed_out = False
         try:
             async with asyncio.timeout(job.grants.timeout_seconds) as deadline:
@@ -138,10 +144,14 @@ class Sandboxes:
             raise Unavailable(run.refusal)
         return Finished(run, output, timed_out, egress.connections if egress else [])
 
-    def _egress(self, grants: Grants, *, tally: bool, **labels: str) -> Egress | None:
+    def _egress(
+        self, grants: Grants, record: Recorder | None, *, tally: bool, **labels: str
+    ) -> Egress | None:
         if grants.network == "denied":
             return None
-        return Egress(Destinations(grants.network, grants.internal), self._listeners, tally=tally, **labels)
+        return Egress(
+            Destinations(grants.network, grants.internal), self._listeners, record, tally=tally, **labels
+        )
 
     @contextlib.asynccontextmanager
     async def confine(
@@ -153,6 +163,7 @@ class Sandboxes:
         variables: Mapping[str, str],
         subject: str,
         internal: tuple[str, ...] | None = None,
+        record: Recorder | None = None,
     ) -> AsyncIterator[services.ConfinedProcess]:
         """Start a stdio upstream in a sandbox, and yield it as a process. Raises Unavailable.
 
@@ -168,7 +179,7 @@ class Sandboxes:
         started = await self._pool.start(
             services.service_spec(job, sandbox, self._folder, elsewhere=elsewhere)
         )
-        egress = self._egress(grants, tally=False, upstream=name, subject=subject)
+        egress = self._egress(grants, record, tally=False, upstream=name, subject=subject)
         try:
             async with services.serving(started, job, egress) as process:
                 yield process

@@ -53,6 +53,9 @@ def launch(setup: dict[str, Any], job: dict[str, Any], argv: list[str], fds: lis
 
 def _environment(setup: dict[str, Any], job: dict[str, Any]) -> dict[str, str]:
     environment = dict(setup["environment"])
+    if setup["landlock"] is not None:
+        # Git gives up on a file that it can see but not read.
+        environment["GIT_CONFIG_NOSYSTEM"] = "1"
     packages = f"{setup['workspace']}/.packages"
     if job["network"]:
         proxy = f"http://127.0.0.1:{PROXY_PORT}"
