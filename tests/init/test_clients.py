@@ -164,6 +164,10 @@ def test_a_file_as_people_save_it():
     assert (client.dialect, client.servers["x"].url) == ("vscode", "http://a//b")
 
 
+def test_escapes_are_read_as_in_json():
+    assert converted(CLAUDE, command("é🔧"))[0]["command"] == ["server", "é🔧"]
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [

@@ -12,6 +12,7 @@ import yaml
 from click.testing import CliRunner
 
 from tollhouse.cli import main
+from tollhouse.policy.folder import read_folder
 
 SERVER = """
 import json, os, sys
@@ -80,6 +81,13 @@ def test_a_server_that_is_down_loses_no_other_and_nothing_leaks(monkeypatch):
     assert "0 to review, 2 as pinned" in run("pins", "diff", "-c", "out/tollhouse.yaml")
 
 
+def test_what_the_client_hides_stays_hidden():
+    init(up=server("up", includeTools=["get_a", "get_b"], excludeTools=["get_b", "later"]))
+    contracts = yaml.safe_load(Path("policy/capabilities.yaml").read_text())["capabilities"]
+    hidden = {name for name, contract in contracts.items() if contract.get("environments") == []}
+    assert (hidden, "up/get_a" in contracts) == ({"up/get_b", "up/get_roots", "up/later", "up/*"}, True)
+
+
 def test_nothing_is_written_if_no_server_answers():
     assert "nothing was written" in init(status=1, down={"command": "./absent"})
     assert {path.name for path in files()} == {"mcp.json", "server.py"}
@@ -99,7 +107,7 @@ def test_a_given_command_without_opa_gets_a_policy_that_loads(monkeypatch):
     monkeypatch.setattr("shutil.which", lambda *_, **__: None)
     assert "Rules need `opa`" in run("init", "--", sys.executable, *server("up")["args"])
     assert sorted(pins()) == ["server/get_a", "server/get_b", "server/get_roots"]
-    assert "allow" in run("policy", "eval", "policy", "--tool", "get_a").lower()
+    assert read_folder(Path("policy")).rego == {}
 
 
 def test_diff_and_update():

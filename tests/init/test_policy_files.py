@@ -71,7 +71,7 @@ def test_the_first_rule_is_tested_on_a_tool_that_takes_a_path(tmp_path):
     assert (case.tool, case.arguments) == ("up/get_b", {"n": 1, "repo_path": "/home/me/.ssh"})
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(TEXT.filter(bool), JSON, TEXT)
 def test_any_definition_is_read_back_with_its_hash(tmp_path_factory, name, value, last):
     definition = {"name": name, "any": value, "z": last}

@@ -110,7 +110,8 @@ def _keep_last_words(secrets: Secrets) -> dict[str, str]:
     def keep(logger: object, level: str, event: EventDict) -> EventDict:
         if event["event"] == "stderr" and event["text"]:
             last_words[event["upstream"]] = secrets.scrub_text(event["text"])[:_LAST_WORDS_LENGTH]
-        if level == "info":
+        # A server's end is reported as its failure.
+        if level == "info" or event["event"].startswith("the server "):
             raise structlog.DropEvent
         return event
 

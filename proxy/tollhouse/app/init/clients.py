@@ -119,7 +119,9 @@ def _parse(path: Path) -> Any:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise UsageError(f"{path}: the file is larger than {MAX_BYTES // 2**20} MiB")
-        return json5.loads(data.decode("utf-8-sig"), allow_duplicate_keys=False)
+        document = json5.loads(data.decode("utf-8-sig"), allow_duplicate_keys=False)
+        # json5 leaves an escaped surrogate pair in its two halves.
+        return json.loads(json.dumps(document))
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError as error:

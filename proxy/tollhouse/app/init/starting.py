@@ -17,7 +17,7 @@ from tollhouse.app.init.upstreams import entry_for, runnable, upstream_name
 from tollhouse.app.init.variables import REFERENCE, Unsupported, Variables
 from tollhouse.app.surveying import Survey, secrets_of, survey
 from tollhouse.app.wrapping import upstream_name as name_of_target
-from tollhouse.config.loading import DEFAULT_FILE, load_config
+from tollhouse.config.loading import DEFAULT_FILE, load_config, stored_state_configs
 from tollhouse.config.models import Config, UpstreamConfig
 from tollhouse.errors import UsageError
 from tollhouse.policy.folder import CONTRACTS
@@ -65,9 +65,10 @@ def _given_servers(targets: list[str], headers: list[str]) -> ClientConfig:
 
 
 async def _from_config(file: Path) -> Report:
-    config = load_config(file)
-    policy = config.policy.path or file.parent / "policy"
+    # Before any variable is asked for.
+    policy = stored_state_configs(file)[0].policy.path or file.parent / "policy"
     _refuse_taken(policy)
+    config = load_config(file)
     report, secrets = Report(), secrets_of(config)
     found = await survey(config, config.upstreams, secrets)
     report.problems += [f"{name} did not answer: {cause}" for name, cause in found.failures.items()]
@@ -144,6 +145,13 @@ def _policy(
         report.lines += [
             f"  needs approval: {tool.name}" for tool in own if tool.offered and tool.profile.tier == "high"
         ]
+    # What the client hides stays hidden, also where it is not listed today.
+    tools += [
+        FoundTool.of(upstream, name, {"": {"name": name}}, offered=False)
+        for upstream, server in servers.items()
+        for name in dict.fromkeys(server.exclude_tools)
+        if f"{upstream}/{name}" not in pins
+    ]
     closed = [name for name, server in servers.items() if server.include_tools is not None]
     # Without opa, a folder with Rego would not load.
     suffix = "" if shutil.which("opa") else ".example"
