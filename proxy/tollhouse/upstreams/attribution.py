@@ -11,7 +11,7 @@ from tollhouse.wire import messages, protocol
 from tollhouse.wire.messages import Message
 
 _MAX_TASKS = 1000
-# A server may go on talking about a call for this long after it was cancelled.
+# A server may go on talking about a call after it was cancelled, and another principal must not hear that.
 _AFTERMATH_SECONDS = 2
 
 
@@ -39,7 +39,7 @@ class Attribution:
         # A task's progress and questions come after the response to the request that began it.
         self._task_requests: dict[str, int] = {}
         self._tasks: dict[int, Listener] = {}
-        self._cancelled: deque[tuple[float, object]] = deque()
+        self._cancelled: deque[tuple[float, str]] = deque()
 
     def answered(self, id: Any, reply: Message) -> None:
         pending = self.pending.get(id)
@@ -56,7 +56,7 @@ class Attribution:
     def cancelled(self, pending: Pending) -> None:
         if pending.message.method in protocol.GATED:
             self._forget_cancelled()
-            self._cancelled.append((time.monotonic(), pending.exchange.owner))
+            self._cancelled.append((time.monotonic(), pending.exchange.subject))
 
     def by_id(self, id: Any) -> Pending | None:
         pending = self.pending.get(id) if type(id) is int else None
@@ -84,9 +84,11 @@ class Attribution:
         if not calls:
             return None
         self._forget_cancelled()
-        owners = [*(call.owner for call in calls), *(owner for _, owner in self._cancelled)]
+        latest = calls[-1]
         # Never guess between clients.
-        return calls[-1].sink if all(owner is owners[0] for owner in owners) else decline
+        if any(call.owner is not latest.owner for call in calls):
+            return decline
+        return latest.sink if all(subject == latest.subject for _, subject in self._cancelled) else decline
 
     def _waiting(self) -> list[Pending]:
         return [pending for pending in self.pending.values() if not pending.response.done()]
@@ -101,7 +103,8 @@ def _listener(pending: Pending) -> Listener:
 
 
 def _may_cause(request: Message, message: Message) -> bool:
-    if message.method == protocol.LOG_LINE and protocol.VERSION_KEY in request.meta:
-        # In the stateless era only a request that names a level gets log lines.
-        return protocol.LOG_LEVEL_KEY in request.meta
-    return request.method in protocol.GATED or request.method == "tasks/result"
+    if request.method not in (*protocol.GATED, "tasks/result"):
+        return False
+    # In the stateless era only a request that names a level gets log lines.
+    silent = protocol.VERSION_KEY in request.meta and protocol.LOG_LEVEL_KEY not in request.meta
+    return not (silent and message.method == protocol.LOG_LINE)

@@ -70,6 +70,7 @@ class Connection:
 
     async def request(self, message: Message, exchange: Exchange) -> Message:
         exchange.owner = self if self._client.alone else exchange
+        exchange.subject = self._client.subject
         try:
             channel = self._channel or await self._open()
             async with self.upstream.in_flight if message.method in protocol.GATED else _UNBOUNDED:

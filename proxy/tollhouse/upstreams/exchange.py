@@ -78,8 +78,9 @@ class Exchange:
     sent: bool = False
     # How long the request may go on while its client is away answering a question.
     timeout_seconds: float = 600
-    # The connection that it belongs to, for a channel that several share.
+    # The connection and principal that it belongs to, for a channel that several share.
     owner: object = None
+    subject: str = ""
     # For a subscription: the tasks that it follows, and the name of each one's upstream.
     followed_tasks: Mapping[str, str] = field(default_factory=dict)
 

@@ -1,0 +1,45 @@
+"""One Tollhouse before puppets of every kind, for two principals."""
+
+import pytest
+
+from tests.e2e.harness import Tollhouse, http_server, python_server
+from tests.e2e.peers import ALLOW, HttpPeer, puppet_command
+
+SECRET = "s3cret-for-the-puppet"
+ADDRESS = "ada@example.com"
+TOKENS = {"ada": "token-of-ada-0123456789", "bob": "token-of-bob-0123456789"}
+MASKED = ("web-new", "local", "local-new", "common")
+CONTRACTS = ALLOW | {
+    "capabilities": {
+        **{f"{name}/start_task": {"mode": "write", "mask": ["email"]} for name in MASKED},
+        "web/say_private": {"mask": ["email"]},
+        "web/start_task": {"mode": "write", "mask": ["email"], "secrets": "key"},
+        **{f"{name}/start_task": {"mode": "write", "timeout_seconds": 1} for name in ("hasty", "hasty-new")},
+    }
+}
+
+
+class Puppets(Tollhouse):
+    def peer(self, upstream=None, era="session", who="ada", **capabilities):
+        return HttpPeer(self.url + (f"/{upstream}" if upstream else ""), era, capabilities, TOKENS[who])
+
+
+@pytest.fixture(scope="module")
+def puppets(tmp_path_factory):
+    with http_server(python_server("puppet.py", "http")) as base:
+        config = {
+            "upstreams": {
+                "web": {"url": f"{base}/name=web,primed"},
+                "web-new": {"url": f"{base}/name=web-new,stateless"},
+                "local": puppet_command("name=local"),
+                "local-new": puppet_command("name=local-new,stateless"),
+                "common": puppet_command("name=common") | {"shared": True},
+                "hasty": puppet_command("name=hasty"),
+                "hasty-new": {"url": f"{base}/name=hasty-new,stateless"},
+            },
+            "auth": {"tokens": [{"subject": who, "from": {"env": who.upper()}} for who in TOKENS]},
+            "secrets": {"key": {"from": {"env": "KEY"}, "to": {"upstream": "web", "header": "X-Key"}}},
+        }
+        env = {who.upper(): token for who, token in TOKENS.items()} | {"KEY": SECRET}
+        with Puppets(tmp_path_factory.mktemp("puppets"), config, CONTRACTS, env=env) as tollhouse:
+            yield tollhouse
