@@ -1,7 +1,7 @@
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: bench-sandbox policy-check stock setup demo test test-full lint bench lock
+.PHONY: conformance bench-sandbox policy-check stock setup demo test test-full lint bench lock
 
 setup: .venv/.ready .tools/.ready
 
@@ -48,6 +48,9 @@ test: setup
 
 test-full: test .tools/.postgres .tools/.npm .tools/.chromium .tools/.executors
 	.venv/bin/pytest -q -m heavy
+
+conformance: setup .tools/.npm
+	.venv/bin/python -m tests.conformance.compare
 
 lint: setup
 	.venv/bin/ruff check .
