@@ -7,7 +7,7 @@ import pytest
 
 from tests.admin.server import serving
 from tests.approvals.desk import request, running
-from tollhouse.admin import approvals_api
+from tollhouse.admin import bodies
 
 APPROVE = {"decision": "approve"}
 CALL = request(arguments={"amount": Decimal("12345678901234567890123.10")})
@@ -112,7 +112,7 @@ async def test_a_body_is_bounded_in_size_and_time(admin, monkeypatch):
     response = await admin.client.post(admin.path, content=b" " * 40_000, headers=token_of("ann"))
     assert response.status_code == 413
 
-    monkeypatch.setattr(approvals_api, "BODY_SECONDS", 0.05)
+    monkeypatch.setattr(bodies, "BODY_SECONDS", 0.05)
     reader, writer = await asyncio.open_connection("127.0.0.1", admin.client.base_url.port)
     headers = "Host: localhost\r\nAuthorization: Bearer token-of-ann\r\nContent-Length: 9"
     writer.write(f"POST {admin.path} HTTP/1.1\r\n{headers}\r\n\r\n{{".encode())

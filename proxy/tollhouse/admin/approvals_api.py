@@ -1,21 +1,16 @@
 """/v1/approvals."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 
-from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from tollhouse.admin.bodies import read_body
 from tollhouse.admin.responses import json_response
 from tollhouse.approvals import Approvals, BadAnswer
 from tollhouse.principal import Principal
 from tollhouse.wire import exact_json
-
-# Room for the longest comment with every character escaped.
-MAX_BODY_BYTES = 32 * 1024
-BODY_SECONDS = 10.0
 
 _EXPECTED = '{"decision": "approve" or "deny", "comment": "optional text"}'
 
@@ -26,7 +21,7 @@ def approval_routes(approvals: Approvals, sign_in: Callable[[Request], Awaitable
 
     async def answer(request: Request) -> Response:
         person = await sign_in(request)
-        approve, comment = _parse_answer(await _read_body(request))
+        approve, comment = _parse_answer(await read_body(request))
         ticket = await approvals.answer(request.path_params["id"], person, approve=approve, comment=comment)
         return json_response(ticket)
 
@@ -34,19 +29,6 @@ def approval_routes(approvals: Approvals, sign_in: Callable[[Request], Awaitable
         Route("/v1/approvals", list_pending),
         Route("/v1/approvals/{id}", answer, methods=["POST"]),
     ]
-
-
-async def _read_body(request: Request) -> bytes:
-    body = bytearray()
-    try:
-        async with asyncio.timeout(BODY_SECONDS):
-            async for chunk in request.stream():
-                body += chunk
-                if len(body) > MAX_BODY_BYTES:
-                    raise HTTPException(413, f"the body is larger than {MAX_BODY_BYTES:,} bytes")
-    except TimeoutError:
-        raise HTTPException(408, f"the body did not arrive within {BODY_SECONDS:g} s") from None
-    return bytes(body)
 
 
 def _parse_answer(body: bytes) -> tuple[bool, str]:

@@ -10,7 +10,7 @@ from tollhouse.approvals import BadAnswer, NotAllowed, NotPending, UnknownApprov
 from tollhouse.errors import Unavailable
 from tollhouse.wire import exact_json
 
-_STATUSES: dict[type[Exception], int] = {
+STATUSES: dict[type[Exception], int] = {
     BadAnswer: 400,
     ClientDisconnect: 400,
     NotAllowed: 403,
@@ -29,8 +29,8 @@ def json_response(body: object, status: int = 200, headers: Mapping[str, str] | 
 async def _error_response(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return json_response({"error": error.detail}, error.status_code, error.headers)
-    status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
+    status = next(status for kind, status in STATUSES.items() if isinstance(error, kind))
     return json_response({"error": str(error)}, status)
 
 
-ERROR_HANDLERS = dict.fromkeys([HTTPException, *_STATUSES], _error_response)
+ERROR_HANDLERS = dict.fromkeys([HTTPException, *STATUSES], _error_response)

@@ -1,4 +1,4 @@
-"""The generated token of `local-admin`."""
+"""Generated credentials: the token of `local-admin`, and the key of the console's sessions."""
 
 import os
 import re
@@ -12,7 +12,11 @@ from tollhouse.errors import UsageError
 
 def admin_token(state_dir: Path) -> str:
     """Reads `admin-token`, creating it first if need be. Raises UsageError."""
-    path = state_dir / "admin-token"
+    return generated(state_dir / "admin-token", "the admin token")
+
+
+def generated(path: Path, what: str) -> str:
+    """Raises UsageError."""
     try:
         if not path.exists():
             _create(path)
@@ -20,7 +24,7 @@ def admin_token(state_dir: Path) -> str:
             path.chmod(0o600)
         token = path.read_text(encoding="utf-8-sig", errors="replace").strip()
     except OSError as error:
-        raise UsageError(f"the admin token {path} cannot be used: {error.strerror}") from error
+        raise UsageError(f"{what} {path} cannot be used: {error.strerror}") from error
     if not re.fullmatch(r"[!-~]+", token):
         raise UsageError(f"{path} must hold one token in ASCII, without spaces; delete it to get a new one")
     return token
@@ -28,7 +32,7 @@ def admin_token(state_dir: Path) -> str:
 
 def _create(path: Path) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=".admin-token-") as draft:
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=f".{path.name}-") as draft:
         draft.write(secrets.token_urlsafe(32) + "\n")
         draft.flush()
         os.fsync(draft.fileno())

@@ -3,6 +3,7 @@
 from tollhouse.approvals.answers import AnswerRefused, BadAnswer, NotAllowed, NotPending, UnknownApproval
 from tollhouse.approvals.request import ApprovalRequest, Verdict, binding_of
 from tollhouse.approvals.service import Approvals
+from tollhouse.approvals.viewing import Onlooker
 
 __all__ = [
     "AnswerRefused",
@@ -11,6 +12,7 @@ __all__ = [
     "BadAnswer",
     "NotAllowed",
     "NotPending",
+    "Onlooker",
     "UnknownApproval",
     "Verdict",
     "binding_of",

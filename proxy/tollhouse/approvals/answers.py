@@ -7,7 +7,7 @@ import orjson
 
 from tollhouse.approvals.steps import note_step, timestamp
 from tollhouse.errors import TollhouseError, UsageError
-from tollhouse.principal import Principal
+from tollhouse.principal import LOCAL_AGENT, Principal
 from tollhouse.store import Answer, Ticket, TicketTables
 
 MAX_COMMENT = 2000
@@ -51,11 +51,11 @@ def inbox(tables: TicketTables, viewer: Principal) -> list[dict[str, Any]]:
     """Pending tickets, oldest first. `arguments` is an orjson.Fragment, so no digit can change."""
     listed = []
     for ticket in tables.pending():
-        if _is_approver(viewer, ticket):
+        if is_approver(viewer, ticket):
             context, arguments = tables.details(ticket.id)
             listed.append(
                 {
-                    **_describe(ticket),
+                    **describe(ticket),
                     **loads_verbatim(context),
                     "arguments": orjson.Fragment(arguments),
                 }
@@ -76,7 +76,7 @@ def answer(
     ticket = tables.get(ticket_id)
     if ticket is None:
         raise UnknownApproval("there is no approval with this id")
-    _check_may_answer(ticket, person, approve, tables.now)
+    check_may_answer(ticket, person, approve, tables.now)
     groups = [g for g in ticket.required if person.in_every_approver_group or g in person.groups]
     ticket.answers.append(Answer(person.subject, groups, approve, comment, tables.now))
     # A laptop has one person, who could never meet a count of two.
@@ -89,17 +89,20 @@ def answer(
         tables.adopt_steps(ticket.id, recorder)
     step = {"approver": person.subject, "groups": groups, "comment": comment, "state": ticket.state}
     note_step(tables, ticket, "approved" if approve else "denied", recorder, **step)
-    return _describe(ticket)
+    return describe(ticket)
 
 
-def _is_approver(person: Principal, ticket: Ticket) -> bool:
-    return person.in_every_approver_group or any(group in ticket.required for group in person.groups)
+def is_approver(person: Principal, ticket: Ticket) -> bool:
+    if person.in_every_approver_group:
+        # A proxy with `auth` may keep its store where `wrap` does, and its groups must not be skipped.
+        return ticket.subject == LOCAL_AGENT.subject
+    return any(group in ticket.required for group in person.groups)
 
 
-def _check_may_answer(ticket: Ticket, person: Principal, approve: bool, now: float) -> None:
+def check_may_answer(ticket: Ticket, person: Principal, approve: bool, now: float) -> None:
     if approve and person.subject == ticket.subject:
         raise NotAllowed("nobody may approve their own call")
-    if not _is_approver(person, ticket):
+    if not is_approver(person, ticket):
         raise NotAllowed(f"only members of {' or '.join(ticket.required)} may answer this call")
     if ticket.state == "expired" or (ticket.state == "pending" and ticket.expires_at <= now):
         raise NotPending("this approval has expired; the agent must send the call again")
@@ -117,7 +120,7 @@ def _missing(ticket: Ticket) -> dict[str, int]:
     }
 
 
-def _describe(ticket: Ticket) -> dict[str, Any]:
+def describe(ticket: Ticket) -> dict[str, Any]:
     missing = _missing(ticket) if ticket.state == "pending" else {}
     return {
         "id": ticket.id,

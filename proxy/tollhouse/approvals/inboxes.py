@@ -44,7 +44,7 @@ class LocalInbox:
 
     async def pending(self) -> list[dict[str, Any]]:
         tickets = await self._in_store(lambda tables: answers.inbox(tables, LOCAL_ADMIN))
-        return [_as_served(ticket) for ticket in tickets if ticket["principal"] == LOCAL_AGENT.subject]
+        return [_as_served(ticket) for ticket in tickets]
 
     async def answer(self, approval_id: str, *, approve: bool, comment: str) -> dict[str, Any]:
         def give(tables: TicketTables) -> dict[str, Any]:
@@ -60,12 +60,9 @@ class LocalInbox:
         return _as_served(await self._in_store(give))
 
     async def labels(self) -> list[dict[str, Any]]:
-        found = await self._in_store(lambda tables: labels.listing(tables, LOCAL_ADMIN))
-        return [label for label in found if label["principal"] == LOCAL_AGENT.subject]
+        return await self._in_store(lambda tables: labels.listing(tables, LOCAL_ADMIN))
 
     async def clear_labels(self, subject: str) -> list[str]:
-        if subject != LOCAL_AGENT.subject:
-            return []
         cleared = await self._in_store(lambda tables: labels.clear(tables, subject, LOCAL_ADMIN, None))
         await asyncio.sleep(CLEARING_SECONDS if cleared else 0)
         return cleared

@@ -4,7 +4,7 @@ from typing import Any
 
 from tollhouse.approvals.answers import NotAllowed
 from tollhouse.approvals.steps import timestamp
-from tollhouse.principal import Principal
+from tollhouse.principal import LOCAL_AGENT, Principal
 from tollhouse.store import TicketTables
 
 GROUP = "approvers"
@@ -15,6 +15,7 @@ def listing(tables: TicketTables, viewer: Principal) -> list[dict[str, Any]]:
     return [
         {"principal": subject, "label": name, "expires_at": timestamp(expires_at)}
         for subject, name, expires_at in tables.labels()
+        if _is_in_reach(subject, viewer)
     ]
 
 
@@ -23,6 +24,8 @@ def clear(tables: TicketTables, subject: str, person: Principal, recorder: str |
     _check_group(person)
     if person.subject == subject:
         raise NotAllowed("nobody may clear their own labels")
+    if not _is_in_reach(subject, person):
+        return []
     if cleared := tables.clear_labels(subject):
         fields = {
             "subject": subject,
@@ -33,6 +36,11 @@ def clear(tables: TicketTables, subject: str, person: Principal, recorder: str |
         tables.add_step("", "labels_cleared", fields, recorder or "", taken=recorder is not None)
         tables.offer_steps("")
     return cleared
+
+
+def _is_in_reach(subject: str, person: Principal) -> bool:
+    """As with tickets, local-admin has no say over the principals of a proxy with `auth`."""
+    return subject == LOCAL_AGENT.subject or not person.in_every_approver_group
 
 
 def _check_group(person: Principal) -> None:

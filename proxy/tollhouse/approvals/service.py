@@ -11,11 +11,12 @@ from typing import Any
 
 import structlog
 
-from tollhouse.approvals import answers, labels, lifecycle
+from tollhouse.approvals import answers, labels, lifecycle, viewing
 from tollhouse.approvals.holds import Holds
 from tollhouse.approvals.lifecycle import Asking, Outcome
 from tollhouse.approvals.request import ApprovalRequest, Verdict, binding_of
 from tollhouse.approvals.steps import Record, StepRecorder
+from tollhouse.approvals.viewing import Onlooker
 from tollhouse.approvals.webhook import Webhook
 from tollhouse.config.models import ApprovalsConfig
 from tollhouse.errors import Unavailable
@@ -98,6 +99,20 @@ class Approvals:
     async def pending(self, viewer: Principal) -> list[dict[str, Any]]:
         """The tickets that `viewer` may answer, to be written with exact_json.dumps."""
         return await self._store.read_tickets(lambda tables: answers.inbox(tables, viewer))
+
+    async def page(
+        self, onlooker: Onlooker, places: slice, argument_bytes: int
+    ) -> tuple[list[dict[str, Any]], int]:
+        """Some of the pending tickets, with the beginning of their arguments; and how many there are."""
+        return await self._store.read_tickets(
+            lambda tables: viewing.page(tables, onlooker, places, argument_bytes)
+        )
+
+    async def ticket(self, onlooker: Onlooker, approval_id: str, start: int, length: int) -> dict[str, Any]:
+        """One ticket, with those bytes of its arguments. Raises AnswerRefused."""
+        return await self._store.read_tickets(
+            lambda tables: viewing.one(tables, onlooker, approval_id, start, length)
+        )
 
     async def answer(
         self, approval_id: str, person: Principal, *, approve: bool, comment: str = ""

@@ -10,8 +10,9 @@ from tollhouse.config.yaml_file import Section
 
 
 class ConsoleOidcConfig(Section):
-    """The console as a client of the provider in `auth.oidc`."""
+    """The console as a client of a provider in `auth.oidc`: the first, unless `issuer` names another."""
 
+    issuer: Expanded | None = None
     client_id: Annotated[Expanded, Field(min_length=1)]
     client_secret: SecretSource | None = None
     scopes: list[Annotated[str, matching(r"[!#-\[\]-~]+", "one scope")]] = ["profile", "email"]
@@ -23,7 +24,3 @@ class ConsoleConfig(Section):
     session_seconds: Annotated[Seconds, Field(ge=60)] = 8 * 3600
     session_key: SecretSource | None = None
     oidc: ConsoleOidcConfig | None = None
-
-    @property
-    def sources(self) -> list[SecretSource]:
-        return [each for each in (self.session_key, self.oidc and self.oidc.client_secret) if each]

@@ -1,0 +1,83 @@
+"""Calls by effect over time, as bars in percent of the plot."""
+
+import itertools
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+# In the order of a bucket's counts, from the bottom of a bar.
+EFFECTS = ("allow", "approve", "deny")
+# One refusal among thousands of calls must still show.
+_THINNEST = 1.5
+
+
+class Period(NamedTuple):
+    label: str
+    step: str
+    step_seconds: int
+    steps: int
+    steps_between_ticks: int
+    tick_format: str
+
+    def edges(self, until: datetime) -> list[datetime]:
+        """Whole steps, and then the one that `until` cuts short."""
+        step = timedelta(seconds=self.step_seconds)
+        last = until - (until - datetime.fromtimestamp(0, UTC)) % step
+        return [*(last - step * back for back in range(self.steps, -1, -1)), until]
+
+
+PERIODS = {
+    "1h": Period("Hour", "minute", 60, 60, 15, "%H:%M"),
+    "24h": Period("24 hours", "half hour", 1800, 48, 12, "%H:%M"),
+    "7d": Period("7 days", "3 hours", 3 * 3600, 56, 16, "%b %d"),
+    "30d": Period("30 days", "12 hours", 12 * 3600, 60, 14, "%b %d"),
+    "365d": Period("Year", "week", 7 * 86400, 53, 13, "%b %Y"),
+}
+
+
+class Piece(NamedTuple):
+    effect: str
+    y: float
+    height: float
+
+
+class Bar(NamedTuple):
+    x: float
+    start: datetime
+    counts: list[int]
+    pieces: list[Piece]
+    tick: str
+
+
+class Chart(NamedTuple):
+    top: int
+    bar_width: float
+    bars: list[Bar]
+    totals: dict[str, int]
+
+
+def chart_of(period: Period, edges: list[datetime], counts: list[list[int]]) -> Chart:
+    top, width = _round_up(max(map(sum, counts))), 100 / len(counts)
+    bars = []
+    for place, (start, bucket) in enumerate(zip(edges, counts, strict=False)):
+        has_tick = start.timestamp() // period.step_seconds % period.steps_between_ticks == 0
+        # A label near either end would be cut off.
+        tick = start.strftime(period.tick_format) if has_tick and 6 < place * width < 94 else ""
+        bars.append(Bar(round(place * width, 3), start, bucket, _stacked(bucket, top), tick))
+    return Chart(
+        top, round(width, 3), bars, dict(zip(EFFECTS, map(sum, zip(*counts, strict=True)), strict=True))
+    )
+
+
+def _stacked(bucket: list[int], top: int) -> list[Piece]:
+    pieces, y = [], 100.0
+    for effect, count in zip(EFFECTS, bucket, strict=True):
+        if count:
+            height = round(max(_THINNEST, 100 * count / top), 2)
+            pieces.append(Piece(effect, y := round(y - height, 2), height))
+    return pieces
+
+
+def _round_up(count: int) -> int:
+    """Even, so that the line halfway up is at a whole number."""
+    tops = (digit * 10**power for power in itertools.count() for digit in (2, 4, 6, 8, 10))
+    return next(top for top in tops if top >= count)

@@ -1,0 +1,129 @@
+// Every page works without this. It keeps pages current, adds keys, and finds a laptop's session again.
+"use strict";
+
+const POLL_MS = 1500;
+const HIDDEN_POLL_MS = 10000;
+// A card that has just appeared or changed takes no answer meant for what stood there before.
+const SETTLE_MS = 700;
+const main = document.querySelector("main");
+const all = (selector, root = document) => [...root.querySelectorAll(selector)];
+
+// Unlike cookies, local storage belongs to one port.
+function rememberSession() {
+  const known = localStorage.getItem("session");
+  const resume = document.querySelector("[data-resume]");
+  if (document.body.dataset.session) localStorage.setItem("session", document.body.dataset.session);
+  else if (resume && known) location.replace(known + resume.dataset.resume);
+  else if (known && document.querySelector("[data-forget]")?.dataset.forget === known) localStorage.removeItem("session");
+}
+
+function span(seconds) {
+  for (const [length, unit] of [[86400, "d"], [3600, "h"], [60, "min"]]) {
+    if (seconds >= 2 * length) return `${Math.floor(seconds / length)} ${unit}`;
+  }
+  return `${Math.max(0, Math.floor(seconds))} s`;
+}
+
+function countDown() {
+  for (const each of all("[data-seconds]")) {
+    each.deadline ??= Date.now() + 1000 * each.dataset.seconds;
+    each.textContent = span((each.deadline - Date.now()) / 1000);
+  }
+}
+
+// Cards keep their places: one that is settled elsewhere is greyed out, and new ones come last.
+function mergeTickets(page) {
+  const list = document.querySelector("[data-tickets]");
+  if (!list) return;
+  const fresh = new Map(all("[data-tickets] > *", page).map((card) => [card.dataset.key, card]));
+  for (const card of [...list.children]) {
+    const next = fresh.get(card.dataset.key);
+    fresh.delete(card.dataset.key);
+    if (!next) retire(card);
+    else if (next.dataset.version !== card.dataset.version) replace(card, next);
+  }
+  for (const card of fresh.values()) {
+    card.shownAt = Date.now();
+    list.append(card);
+  }
+}
+
+function retire(card) {
+  card.classList.add("gone");
+  card.dataset.version = "";
+  card.querySelector(".expiry").textContent = "no longer waiting here";
+  for (const control of all("button, textarea", card)) control.disabled = true;
+}
+
+function replace(card, next) {
+  const [draft, field] = [card, next].map((each) => each.querySelector("textarea"));
+  const wasTyping = draft === document.activeElement;
+  if (draft && field) field.value = draft.value;
+  card.replaceWith(next);
+  for (const each of all("[data-tickets] > *")) each.shownAt = Date.now();
+  if (wasTyping) field?.focus();
+}
+
+function show(page) {
+  document.title = page.title;
+  for (const part of all("[data-follow]")) {
+    const next = page.querySelector(`[data-follow="${part.dataset.follow}"]`);
+    if (next && !part.isEqualNode(next)) part.replaceChildren(...next.childNodes);
+  }
+  mergeTickets(page);
+  const shown = page.querySelector("main").dataset.shown;
+  if (shown === undefined) delete main.dataset.shown;
+  else main.dataset.shown = shown;
+}
+
+function warn(text) {
+  const notice = document.getElementById("stale");
+  if (notice.textContent !== text) notice.textContent = text;
+  notice.hidden = !text;
+}
+
+// Not fetch: this parses the answer by itself, so no script ever turns text into markup.
+function poll() {
+  const request = new XMLHttpRequest();
+  request.open("GET", location.href);
+  request.setRequestHeader("Tollhouse-Shown", main.dataset.shown);
+  request.responseType = "document";
+  request.timeout = 45000;
+  request.onloadend = () => {
+    if (request.status === 401) return warn("You are signed out, so this page no longer updates. Reload it to sign in.");
+    const isCurrent = request.status === 200 || request.status === 204;
+    const cause = request.response?.getElementById("cause")?.textContent ?? "Tollhouse does not answer.";
+    warn(isCurrent ? "" : `This page may be out of date. ${cause}`);
+    if (request.status === 200) show(request.response);
+    pollLater();
+  };
+  request.send();
+}
+
+function pollLater() {
+  if ("shown" in main.dataset) setTimeout(poll, document.hidden ? HIDDEN_POLL_MS : POLL_MS);
+}
+
+document.addEventListener("submit", (event) => {
+  const card = event.target.closest(".ticket");
+  if (!card) return;
+  if (Date.now() - card.shownAt < SETTLE_MS) event.preventDefault();
+  // The second half of a double click would be told that the call is already answered.
+  else card.shownAt = Date.now();
+});
+
+// No key answers a call: that takes Tab to its button, and Enter.
+document.addEventListener("keydown", (event) => {
+  if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, textarea, select")) return;
+  const rows = all("[data-row]");
+  const place = rows.indexOf(event.target.closest("[data-row]"));
+  const target = { j: rows[place + 1], k: rows[place - 1], "/": document.querySelector("[data-search]") }[event.key];
+  if (!target?.focus) return;
+  event.preventDefault();
+  target.focus();
+});
+
+pollLater();
+setInterval(countDown, 1000);
+countDown();
+rememberSession();

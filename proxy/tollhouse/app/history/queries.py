@@ -1,0 +1,126 @@
+"""The console's questions, answered from the index. What is shown of a record is read from the log itself."""
+
+import itertools
+from typing import Any
+
+import msgspec
+
+from tollhouse.app.history.index import SLICE_BYTES, Index
+
+PAGE = 50
+MOST_RELATED = 200
+_LONGEST_REASON = 200
+# After every character of a time or an id.
+_END = "~"
+_FILTERS = {
+    "effect": "effect = :effect",
+    "tier": "tier = :tier",
+    "principal": "subject = :principal COLLATE NOCASE",
+    "tool": "(tool = :tool COLLATE NOCASE OR upstream || '/' || tool = :tool COLLATE NOCASE)",
+}
+
+
+class Queries:
+    """Whole records are given as their lines, so that no number in them is read and written again."""
+
+    def __init__(self, index: Index) -> None:
+        self._index = index
+        self._run = index.db.execute
+
+    def decisions(self, filters: dict[str, str], edges: list[str], before: list[str]) -> dict[str, Any]:
+        """The calls before a time and id, newest first; and between each two `edges`, counts by effect."""
+        chosen = "".join(f" AND {condition}" for name, condition in _FILTERS.items() if filters.get(name))
+        counts = [
+            self._run(
+                "SELECT TOTAL(effect = 'allow'), TOTAL(effect = 'approve'), TOTAL(effect = 'deny')"
+                f" FROM calls WHERE time >= :start AND time < :end{chosen}",
+                {**filters, "start": start, "end": end},
+            ).fetchone()
+            for start, end in itertools.pairwise(edges)
+        ]
+        time, id = before or (edges[-1], "")
+        calls = self._calls(
+            f"time >= :start AND (time, id) < (:time, :id){chosen} ORDER BY time DESC, id DESC",
+            {**filters, "start": edges[0], "time": time, "id": id},
+            PAGE + 1,
+        )
+        whole = [[int(count) for count in bucket] for bucket in counts]
+        return {"counts": whole, "calls": calls[:PAGE], "has_more": len(calls) > PAGE}
+
+    def call(self, id: str) -> dict[str, Any]:
+        """The id may be shortened."""
+        found = self._run(
+            "SELECT id, approval, file, offset FROM calls WHERE id >= ? AND id < ? LIMIT 2", (id, id + _END)
+        ).fetchall()
+        if len(found) > 1:
+            return {"ambiguous": True}
+        id, approval, *place = found[0] if found else (id, None)
+        # A call that is still held has the steps of its approval, and no decision yet.
+        approvals = {approval, *(_record(line).get("approval_id") for line in self._notes(id, "approval"))}
+        return {
+            "id": id,
+            "decision": self._line(*place) if place else None,
+            "outcomes": self._notes(id, "outcome", 1),
+            "connections": self._notes(id, "connection"),
+            "steps": [line for each in approvals if each for line in self._notes(each, "approval")],
+            "children": self._calls("parent = :id ORDER BY time", {"id": id}, MOST_RELATED),
+        }
+
+    def approval(self, id: str) -> dict[str, Any]:
+        """The calls that waited on an approval or used it."""
+        return {"calls": self._calls("approval = :id ORDER BY time DESC", {"id": id}, PAGE)}
+
+    def policy(self) -> dict[str, Any]:
+        return {"events": self._notes("policy", "policy", 10)}
+
+    def _calls(self, condition: str, values: dict[str, str], most: int) -> list[dict[str, Any]]:
+        names = ("time", "id", "effect", "tier", "subject", "upstream", "tool")
+        rows = self._run(
+            f"SELECT file, offset, {', '.join(names)} FROM calls WHERE {condition} LIMIT {most}", values
+        )
+        calls = []
+        for file, offset, *row in rows.fetchall():
+            call, decision = dict(zip(names, row, strict=True)), _record(self._line(file, offset))
+            [outcome] = self._notes(call["id"], "outcome", 1) or [None]
+            facts = _record(outcome).get("facts") or {}
+            call["status"] = "failed_sign_in" if "sign_in" in decision else facts.get("status")
+            call["duration_ms"] = facts.get("duration_ms")
+            call["observed"] = facts.get("observed")
+            call["reason"] = " ".join(map(str, decision.get("reasons") or []))[:_LONGEST_REASON]
+            calls.append(call)
+        return calls
+
+    def _notes(self, about: str, kind: str, most: int = MOST_RELATED) -> list[str]:
+        """Newest first."""
+        places = self._run(
+            "SELECT file, offset FROM notes WHERE about = ? AND kind = ? ORDER BY time DESC LIMIT ?",
+            (about, kind, most),
+        )
+        return [line for place in places.fetchall() if (line := self._line(*place))]
+
+    def _line(self, file: int, offset: int) -> str | None:
+        for (name,) in self._run("SELECT name FROM files WHERE id = ?", (file,)).fetchall():
+            try:
+                with (self._index.folder / name).open("rb") as opened:
+                    opened.seek(offset)
+                    line = opened.readline(SLICE_BYTES).decode(errors="replace")
+            except FileNotFoundError:
+                return None
+            # The file may have been changed since it was indexed.
+            return line if _record(line) else None
+        return None
+
+
+class _Line(msgspec.Struct):
+    rec: dict[str, Any]
+
+
+# A number in a call's arguments may be too large for a float.
+_LINE = msgspec.json.Decoder(_Line, float_hook=float)
+
+
+def _record(line: str | None) -> dict[str, Any]:
+    try:
+        return _LINE.decode(line or "").rec
+    except (ValueError, RecursionError):
+        return {}
