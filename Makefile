@@ -46,7 +46,16 @@ test: setup
 		$$as_root apt-get install -y -qq --no-install-recommends runsc; }
 	touch $@
 
-test-full: test .tools/.postgres .tools/.npm .tools/.chromium .tools/.executors
+# conda-forge's Prometheus lacks promtool. Debian's is unpacked, since installing it would start a server.
+.tools/.promtool: | .tools/.ready
+	$$(test "$$(id -u)" = 0 || echo sudo) apt-get update -qq
+	mkdir -p .tools/prometheus
+	cd .tools/prometheus && apt-get download -qq $$(apt-cache search --names-only '^promtool$$' | grep -q . \
+		&& echo promtool || echo prometheus) && dpkg-deb --extract *.deb . && rm *.deb
+	ln -sf ../prometheus/usr/bin/promtool .tools/bin/promtool
+	touch $@
+
+test-full: test .tools/.promtool .tools/.postgres .tools/.npm .tools/.chromium .tools/.executors
 	.venv/bin/pytest -q -m heavy
 
 conformance: setup .tools/.npm

@@ -15,7 +15,6 @@ GROUPS = {
     "postgres": {"postgresql==18.6": ["initdb", "postgres"]},
     "node": {"nodejs==26.10.0": ["node", "npm"]},
     "vault": {"vault==2.0.1": ["vault"]},
-    "prometheus": {"prometheus==2.34.0": ["promtool"]},
 }
 if sys.platform == "linux":
     GROUPS["base"]["bubblewrap==0.11.1"] = ["bwrap"]
