@@ -97,7 +97,7 @@ async def assemble(config: Config, *, on_stdio: bool) -> AsyncIterator[Tollhouse
         closing.push_async_callback(approvals.close)
         sandboxes = Sandboxes(config, read_source, secrets.scrub_text, config.file)
         closing.push_async_callback(sandboxes.close)
-        upstreams = Upstreams(config, Launcher(config, sandboxes, secrets, policy))
+        upstreams = Upstreams(config, Launcher(config, sandboxes, secrets, policy), secrets.access_to)
         closing.push_async_callback(upstreams.close)
         parts = Parts(config, upstreams, policy, approvals, secrets, sandboxes, audit, store)
         gate = Gate(parts)
@@ -108,7 +108,11 @@ async def assemble(config: Config, *, on_stdio: bool) -> AsyncIterator[Tollhouse
             closing.push_async_callback(traces.close)
         sessions = Sessions(Relay(parts, gate), upstreams, config.limits)
         tollhouse = Tollhouse(
-            parts, gate, sessions, Authenticator(config, token, audit.failed_sign_in), metrics
+            parts,
+            gate,
+            sessions,
+            Authenticator(config, token, audit.failed_sign_in, secrets.signed_in),
+            metrics,
         )
         closing.callback(asyncio.create_task(tollhouse.follow(reloads)).cancel)
         yield tollhouse

@@ -9,12 +9,14 @@ from pathlib import Path
 
 from tollhouse.app import logs
 from tollhouse.app.assembly import check_offers, make_state_dir
+from tollhouse.app.console import check_console
 from tollhouse.app.launching import Launcher
 from tollhouse.audit import check_signing_key
 from tollhouse.config.models import Config
 from tollhouse.errors import Unavailable, UsageError
 from tollhouse.executors import Sandboxes
 from tollhouse.identity import Authenticator
+from tollhouse.net.tls import server_context
 from tollhouse.policy import Policy, open_policy
 from tollhouse.principal import LOCAL_AGENT
 from tollhouse.secrets import Secrets, read_source
@@ -36,7 +38,10 @@ async def check(config: Config) -> AsyncIterator[Finding]:
     secrets = Secrets(config)
     logs.configure(secrets.scrub_text)
     make_state_dir(config)
-    Authenticator(config, None, lambda *_: None)
+    authenticator = Authenticator(config, None, lambda *_: None)
+    check_console(config, authenticator)
+    server_context(config.tls.listen, "tls.listen")
+    server_context(config.tls.admin, "tls.admin")
     tokens = len(config.auth.tokens) if config.auth else 0
     yield Finding("secrets", True, f"{len(config.secrets)} secrets and {tokens} tokens can be read")
 
@@ -46,6 +51,11 @@ async def check(config: Config) -> AsyncIterator[Finding]:
         except Unavailable as problem:
             return Finding(part, False, secrets.scrub_text(str(problem)))
 
+    for issuer in authenticator.issuers:
+        yield await tried(f"issuer {issuer.name}", issuer.keys.describe())
+    for name, secret in config.secrets.items():
+        if secret.source.client_credentials or (secret.source.vault and not secret.source.is_personal):
+            yield await tried(f"secret {name}", secrets.try_fetching(name))
     async with contextlib.AsyncExitStack() as closing:
         policy = await open_policy(config.policy, config.state_dir / "cache")
         closing.push_async_callback(policy.close)
@@ -62,10 +72,10 @@ async def check(config: Config) -> AsyncIterator[Finding]:
             yield executor
         else:
             yield Finding("executor", True, f"none is needed; {executor.text}")
-        upstreams = Upstreams(config, Launcher(config, sandboxes, secrets, policy))
+        upstreams = Upstreams(config, Launcher(config, sandboxes, secrets, policy), secrets.access_to)
         closing.push_async_callback(upstreams.close)
         for finding in await asyncio.gather(
-            *(tried(f"upstream {name}", _upstream(upstreams, name)) for name in config.upstreams)
+            *(tried(f"upstream {name}", _upstream(config, upstreams, name)) for name in config.upstreams)
         ):
             yield finding
 
@@ -91,7 +101,9 @@ async def _store(config: Config) -> str:
     return "answers"
 
 
-async def _upstream(upstreams: Upstreams, name: str) -> str:
+async def _upstream(config: Config, upstreams: Upstreams, name: str) -> str:
+    if config.needs_personal_secret(name):
+        return "not tried, since it takes each caller's own credential"
     try:
         async with asyncio.timeout(_UPSTREAM_SECONDS):
             tools = await upstreams.survey(name, LOCAL_AGENT.subject)

@@ -7,6 +7,7 @@ from contextlib import AbstractAsyncContextManager
 from tollhouse.config.models import Config
 from tollhouse.executors import Sandboxes
 from tollhouse.policy import Policy
+from tollhouse.principal import Principal
 from tollhouse.secrets import Secrets
 from tollhouse.upstreams import Process, child_process, inherited_environment
 
@@ -27,7 +28,7 @@ class Launcher:
         if sandbox := upstream.sandbox:
             assert self._policy is not None
             variables, internal = (
-                self._secrets.variables(sandbox.secrets),
+                await self._secrets.variables(sandbox.secrets, Principal(subject)),
                 (await self._policy.offers()).internal,
             )
             started = self._sandboxes.confine(

@@ -3,10 +3,11 @@
 import asyncio
 import contextlib
 import gc
+import os
 import resource
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 
 import structlog
 import uvloop
@@ -15,6 +16,7 @@ from starlette.types import ASGIApp
 
 from tollhouse.admin import admin_app
 from tollhouse.app.assembly import Tollhouse, assemble
+from tollhouse.app.console import ANY_LOOPBACK_PORT, AdminPort
 from tollhouse.config.models import Config
 from tollhouse.errors import UsageError
 from tollhouse.inbound import HttpServer, McpEndpoint, Origins, StandardOutput, StdioListener
@@ -65,6 +67,7 @@ def _when(event: asyncio.Event, act: Callable[[], None]) -> Iterator[None]:
 
 def serve(config: Config, *, on_stdio: bool) -> None:
     """Raises UsageError."""
+    _fill_standard_descriptors()
     _allow_many_connections()
     uvloop.run(_serve_stdio(config) if on_stdio else _serve_http(config))
 
@@ -72,16 +75,21 @@ def serve(config: Config, *, on_stdio: bool) -> None:
 async def _serve_http(config: Config) -> None:
     stop = _Stop()
     # First, so that a taken port leaves no run in the audit log.
-    mcp = HttpServer("listen", config.listen, config.limits)
-    admin = HttpServer("admin", config.admin, config.limits)
+    mcp = HttpServer("listen", config.listen, config.limits, config.tls.listen)
+    admin = HttpServer("admin", config.admin, config.limits, config.tls.admin)
     async with (
         assemble(config, on_stdio=False) as tollhouse,
-        admin.serving(_admin_app(tollhouse)),
+        _serving_admin(tollhouse, admin) as port,
         mcp.serving(_mcp_app(tollhouse)),
     ):
         for server in (mcp, admin):
             tollhouse.parts.sandboxes.keep_out_of(*server.address)
-        _announce(config, mcp=f"http://{mcp.address}/mcp", admin=f"http://{admin.address}")
+        _announce(
+            config,
+            mcp=f"{mcp.url}/mcp",
+            admin=admin.url,
+            **port.addresses(signs_in=False),
+        )
         await stop.drain(tollhouse, mcp.is_answering)
 
 
@@ -90,17 +98,7 @@ async def _serve_stdio(config: Config) -> None:
     async with assemble(config, on_stdio=True) as tollhouse, contextlib.AsyncExitStack() as closing:
         listener = StdioListener(tollhouse.sessions, output, config.limits.message_bytes)
         closing.push_async_callback(listener.close)
-        addresses = {"mcp": "stdio"}
-        # A desktop client starts several at once, so no port is opened that the config does not name.
-        if "admin" in config.model_fields_set:
-            try:
-                admin = HttpServer("admin", config.admin, config.limits)
-                await closing.enter_async_context(admin.serving(_admin_app(tollhouse)))
-                tollhouse.parts.sandboxes.keep_out_of(*admin.address)
-                addresses["admin"] = f"http://{admin.address}"
-            except UsageError as problem:
-                log.warning("going on without the admin port", cause=str(problem))
-        _announce(config, **addresses)
+        _announce(config, mcp="stdio", **await _admin_beside_stdio(tollhouse, closing))
         if sys.stdin and sys.stdin.isatty():
             log.warning("waiting for MCP messages: a client should run this command. Ctrl-C stops it")
         reading = asyncio.create_task(listener.serve())
@@ -109,6 +107,30 @@ async def _serve_stdio(config: Config) -> None:
             await stop.drain(tollhouse, listener.is_answering)
         if not reading.cancel():
             reading.result()
+
+
+async def _admin_beside_stdio(tollhouse: Tollhouse, closing: contextlib.AsyncExitStack) -> dict[str, str]:
+    """A desktop client starts several at once, so no fixed port is opened that the config does not name."""
+    config = tollhouse.parts.config
+    named = [config.admin] if "admin" in config.model_fields_set else []
+    for address in named + ([ANY_LOOPBACK_PORT] if config.console.enabled else []):
+        try:
+            admin = HttpServer("admin", address, config.limits, config.tls.admin)
+        except UsageError as problem:
+            log.warning("going on without the admin port", cause=str(problem))
+            continue
+        port = await closing.enter_async_context(_serving_admin(tollhouse, admin))
+        tollhouse.parts.sandboxes.keep_out_of(*admin.address)
+        return {"admin": admin.url, **port.addresses(signs_in=True)}
+    return {}
+
+
+@contextlib.asynccontextmanager
+async def _serving_admin(tollhouse: Tollhouse, admin: HttpServer) -> AsyncIterator[AdminPort]:
+    is_https = tollhouse.parts.config.tls.admin is not None
+    with AdminPort(tollhouse, _admin_app(tollhouse), admin.address, is_https=is_https) as port:
+        async with admin.serving(port):
+            yield port
 
 
 def _mcp_app(tollhouse: Tollhouse) -> ASGIApp:
@@ -126,6 +148,13 @@ def _admin_app(tollhouse: Tollhouse) -> ASGIApp:
     return admin_app(
         tollhouse.parts.approvals, tollhouse.authenticator.admin, tollhouse.problems, tollhouse.scrape
     )
+
+
+def _fill_standard_descriptors() -> None:
+    """If one was closed, a file of ours would get its number, and with it the log or the client's messages."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
 
 
 def _allow_many_connections() -> None:

@@ -75,7 +75,7 @@ async def survey(config: Config, names: Iterable[str], secrets: Secrets) -> Surv
 
         async def ask(name: str) -> None:
             try:
-                found.tools[name] = await _tools_of(name, config, launcher)
+                found.tools[name] = await _tools_of(name, config, launcher, secrets)
             except (Unavailable, TimeoutError) as problem:
                 cause = secrets.scrub_text(str(problem)) or f"no answer within {_ANSWER_SECONDS} s"
                 found.failures[name] = cause + (
@@ -86,11 +86,13 @@ async def survey(config: Config, names: Iterable[str], secrets: Secrets) -> Surv
     return found
 
 
-async def _tools_of(name: str, config: Config, launcher: Launcher) -> dict[str, Definitions]:
+async def _tools_of(
+    name: str, config: Config, launcher: Launcher, secrets: Secrets
+) -> dict[str, Definitions]:
     tools: dict[str, Definitions] = {}
     for stateless, capabilities in _VISITS:
         # One process at a time, since a server may hold a port or a lock.
-        upstreams = Upstreams(config, launcher)
+        upstreams = Upstreams(config, launcher, secrets.access_to)
         try:
             async with asyncio.timeout(_ANSWER_SECONDS):
                 lists = await upstreams.survey_as(

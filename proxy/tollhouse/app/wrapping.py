@@ -12,6 +12,8 @@ from pydantic import ValidationError
 from tollhouse.config.models import Config
 from tollhouse.errors import UsageError
 
+CLIENT_SECRET = "TOLLHOUSE_CLIENT_SECRET"
+
 # Programs that only start another, which gives the better name.
 _RUNNERS = re.compile(
     r"npx|npm|pnpm|bunx?|uvx?|pipx|node|deno|python[\d.]*|docker|podman|run|exec|dlx|tool|env"
@@ -20,16 +22,36 @@ _RUNNERS = re.compile(
 _TAKES_VALUE = re.compile(
     r"-[cevuw]|--(env|env-file|volume|mount|name|network|user|workdir|from|with|python|project|directory)"
 )
-_PLACES: dict[object, str] = {"[key]": "--name", "headers": "--header", "url": "the URL"}
+_PLACES: dict[object, str] = {
+    "[key]": "--name",
+    "headers": "--header",
+    "url": "the URL",
+    "sign_in": "--client-id",
+}
 
 
-def wrap_config(target: list[str], headers: list[str], policy: Path | None, name: str | None) -> Config:
+def wrap_config(
+    target: list[str],
+    headers: list[str],
+    policy: Path | None,
+    name: str | None,
+    client_id: str | None = None,
+    callback_port: int = 0,
+) -> Config:
     """Raises UsageError."""
     upstream: dict[str, Any]
     if re.match(r"(?i)https?://", target[0]):
         if len(target) > 1:
             raise UsageError("give one URL, or '--' and a command")
         upstream = {"url": target[0], "headers": dict(map(_header, headers))}
+        if "authorization" not in map(str.lower, upstream["headers"]) and "@" not in target[0].split("/")[2]:
+            has_secret = client_id and CLIENT_SECRET in os.environ
+            secret = {"env": CLIENT_SECRET} if has_secret else None
+            upstream["sign_in"] = {
+                "client_id": client_id,
+                "client_secret": secret,
+                "callback_port": callback_port,
+            }
     elif headers:
         raise UsageError("--header is for a URL; a command gets this process's environment")
     elif not shutil.which(target[0]):
@@ -38,6 +60,8 @@ def wrap_config(target: list[str], headers: list[str], policy: Path | None, name
         # The child gets PWD anyway, and by that name its value would be scrubbed as a password.
         env = {key: value for key, value in os.environ.items() if key not in ("", "PWD")}
         upstream = {"command": target, "env": env}
+    if (client_id or callback_port) and "sign_in" not in upstream:
+        raise UsageError("--client-id and --callback-port are for a URL that gets no other Authorization")
     given = {"upstreams": {name or upstream_name(target): upstream}, "policy": {"path": policy}}
     try:
         return Config.model_validate(given, context={"expand": "url" in upstream})

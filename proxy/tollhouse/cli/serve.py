@@ -40,8 +40,27 @@ class _Wrap(click.Command):
 )
 @click.option("-H", "--header", "headers", multiple=True, metavar="'NAME: VALUE'", help="Sent to the URL.")
 @click.option("--name", help="The upstream's name in contracts and records.  [default: its host or program]")
+@click.option(
+    "--client-id",
+    help="An OAuth client of yours, for a URL whose server registers none. "
+    "Its secret, if any, goes in TOLLHOUSE_CLIENT_SECRET.",
+)
+@click.option(
+    "--callback-port",
+    type=click.IntRange(0, 65535),
+    default=0,
+    metavar="PORT",
+    help="That client's redirect URI is http://127.0.0.1:PORT/callback.  [default: any free port]",
+)
 @click.argument("target", nargs=-1, required=True, metavar="URL | -- COMMAND...")
-def wrap(policy: Path | None, headers: tuple[str, ...], name: str | None, target: tuple[str, ...]) -> None:
+def wrap(
+    policy: Path | None,
+    headers: tuple[str, ...],
+    name: str | None,
+    client_id: str | None,
+    callback_port: int,
+    target: tuple[str, ...],
+) -> None:
     """Stand in front of one server, on standard input and output, without a config.
 
     \b
@@ -52,7 +71,7 @@ def wrap(policy: Path | None, headers: tuple[str, ...], name: str | None, target
     from tollhouse.app.serving import serve
     from tollhouse.app.wrapping import wrap_config
 
-    serve(wrap_config(list(target), list(headers), policy, name), on_stdio=True)
+    serve(wrap_config(list(target), list(headers), policy, name, client_id, callback_port), on_stdio=True)
 
 
 @click.command()

@@ -10,7 +10,7 @@ from tollhouse.config.auth import AuthConfig
 from tollhouse.config.code_mode import CodeModeConfig
 from tollhouse.config.console import ConsoleConfig
 from tollhouse.config.executor import ExecutorConfig, SandboxConfig
-from tollhouse.config.secrets import SecretConfig, SignInConfig
+from tollhouse.config.secrets import SecretConfig, SignInConfig, check_secrets
 from tollhouse.config.tls import ClientTls, ListenersTls
 from tollhouse.config.values import (
     Address,
@@ -58,6 +58,10 @@ class UpstreamConfig(Section):
             raise mistake("only for an upstream with a 'command'", "sandbox")
         if self.cwd and (self.url or self.sandbox):
             raise mistake("only for an upstream with a 'command' and no 'sandbox'", "cwd")
+        if self.command and (self.tls or self.sign_in):
+            raise mistake("only for an upstream with a 'url'", "tls" if self.tls else "sign_in")
+        if self.tls and (self.url or "").lower().startswith("http:"):
+            raise mistake("only for a 'url' that starts with https://", "tls")
         if self.command and self.headers:
             raise mistake("only for an upstream with a 'url'; use 'env'", "headers")
         return self
@@ -210,6 +214,15 @@ class Config(Section):
         """None for `wrap`."""
         return self._file
 
+    def needs_personal_secret(self, upstream: str) -> bool:
+        """Whether even its tools can be listed only for a caller who has signed in."""
+        sandbox = self.upstreams[upstream].sandbox
+        return any(
+            (secret.to.always and secret.to.upstream == upstream) or (sandbox and name in sandbox.secrets)
+            for name, secret in self.secrets.items()
+            if secret.source.is_personal
+        )
+
     @property
     def audit_dir(self) -> Path:
         return self.audit.dir or self.state_dir / "audit"
@@ -246,4 +259,22 @@ class Config(Section):
                 raise mistake(f"unknown upstream {upstream!r}; {nearest(upstream, self.upstreams)}", *where)
             if self.upstreams[upstream].url is None:
                 raise mistake(f"{upstream!r} is a command, which takes no headers; use its 'env'", *where)
+        return self
+
+    @model_validator(mode="after")
+    def _credentials_stay_with_their_owner(self) -> Self:
+        for name, server in self.upstreams.items():
+            if server.sign_in and (self.auth or not self.listen.is_loopback):
+                problem = "every caller would act as whoever signed in; use a secret with 'always: true'"
+                raise mistake(problem, "upstreams", name, "sign_in")
+            for granted in server.sandbox.secrets if server.sandbox else ():
+                source, where = self.secrets[granted].source, ("upstreams", name, "sandbox", "secrets")
+                if source.token_exchange or source.client_credentials:
+                    raise mistake(f"{granted!r} expires, and a server's variables are set only once", *where)
+                if source.is_personal and server.shared:
+                    raise mistake(f"{granted!r} differs by principal, and this process is shared", *where)
+        check_secrets(self.secrets, has_issuer=bool(self.auth and (self.auth.oidc or self.auth.kubernetes)))
+        for name, secret in self.secrets.items():
+            if secret.to.always and self.upstreams[secret.to.upstream or ""].sign_in:
+                raise mistake("not for an upstream that has 'sign_in'", "secrets", name, "to", "always")
         return self

@@ -123,6 +123,17 @@ class SecretConfig(Section):
     to: SecretTarget
 
 
+def check_secrets(secrets: dict[str, SecretConfig], *, has_issuer: bool) -> None:
+    always: dict[object, str] = {}
+    for name, secret in secrets.items():
+        if secret.source.token_exchange and not has_issuer:
+            problem = "callers have no token to exchange without 'auth.oidc' or 'auth.kubernetes'"
+            raise mistake(problem, "secrets", name, "from", "token_exchange")
+        place = (secret.to.upstream, (secret.to.header or "").lower())
+        if secret.to.always and (other := always.setdefault(place, name)) != name:
+            raise mistake(f"{other!r} always sets this header too", "secrets", name, "to", "always")
+
+
 class SignInConfig(Section):
     """Signing in to an upstream in the user's browser."""
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from yarl import URL
 
 from tollhouse.config.models import Config
+from tollhouse.config.private import private_files
 from tollhouse.config.secrets import SecretSource
 from tollhouse.executors.backend import Context
 
@@ -14,18 +15,14 @@ from tollhouse.executors.backend import Context
 def context_of(
     config: Config, read_secret: Callable[[SecretSource], str], config_file: Path | None
 ) -> Context:
-    sources = [
-        *(secret.source for secret in config.secrets.values()),
-        *(token.source for token in (config.auth.tokens if config.auth else [])),
-        *filter(None, [config.executor.token]),
-    ]
-    private = [config.state_dir, config.audit_dir, config.audit.key, *(source.file for source in sources)]
+    private = [config.state_dir, config.audit_dir, config.audit.key, *private_files(config)]
     unchangeable = [config.policy.path, config_file, Path(sys.prefix), Path(__file__).parent.parent]
     return Context(
         config.executor,
         read_secret,
         private=tuple(str(path.absolute()) for path in private if path),
         unchangeable=tuple(str(path.absolute()) for path in unchangeable if path),
+        wants_deno=config.code_mode.enabled,
     )
 
 

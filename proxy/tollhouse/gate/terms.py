@@ -33,7 +33,9 @@ class Terms:
             return
         secrets, target = self._parts.secrets, call.target
         call.credentials = (
-            secrets.headers(names, target.connection.name) if target else secrets.variables(names)
+            await secrets.headers(names, target.connection.name, call.caller.principal)
+            if target
+            else await secrets.variables(names, call.caller.principal)
         )
 
     async def stick_labels(self, call: Call) -> None:

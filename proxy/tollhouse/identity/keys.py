@@ -45,6 +45,12 @@ class KeySet:
             raise Unavailable(f"the keys of {self._name} cannot be had: {self._problem}")
         return keys
 
+    async def describe(self) -> str:
+        """Raises Unavailable."""
+        if not (keys := await self.named(None)):
+            raise Unavailable("it has no signing key")
+        return f"{len(keys)} signing key{'' if len(keys) == 1 else 's'}"
+
     async def renew(self) -> None:
         """Unless that has been done too often."""
         if None in self._once or self._may_fetch():

@@ -26,10 +26,10 @@ class SignedTokens:
 
     async def principal(self, text: str, digest: bytes, *, admin: bool) -> Principal:
         """Raises NotAccepted or Unavailable."""
-        if known := self._verified.pop((digest, admin), None):
-            if time.time() < known.principal.claims["exp"] and known.keys.still_has(known.key):
-                self._verified[digest, admin] = known
-                return known.principal
+        known = self._verified.pop((digest, admin), None)
+        if known and time.time() < known.principal.claims["exp"] and known.keys.still_has(known.key):
+            self._verified[digest, admin] = known
+            return known.principal
         verified = await self._verify(SignedToken(text), admin)
         if self._keep_proof and not admin:
             principal = dataclasses.replace(verified.principal, proof=Proof(text))

@@ -11,9 +11,11 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from tollhouse.config.models import LimitsConfig
+from tollhouse.config.tls import ServerTls
 from tollhouse.config.values import Address
 from tollhouse.errors import UsageError
 from tollhouse.inbound.http_connection import HttpConnection
+from tollhouse.net.tls import server_context
 
 # Longer than load balancers keep a connection, or a POST could meet one that we are closing.
 _KEEP_ALIVE_SECONDS = 650
@@ -28,8 +30,11 @@ class _Server(uvicorn.Server):
 
 
 class HttpServer:
-    def __init__(self, key: str, address: Address, limits: LimitsConfig) -> None:
+    def __init__(
+        self, key: str, address: Address, limits: LimitsConfig, tls: ServerTls | None = None
+    ) -> None:
         """Binds the port, without taking connections yet. `key` names the setting. Raises UsageError."""
+        self._tls = server_context(tls, f"tls.{key}")
         family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
         self._socket = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -39,6 +44,7 @@ class HttpServer:
             self._socket.close()
             raise UsageError(f"{key}: cannot listen on {address}: {problem.strerror}") from None
         self.address = Address(address.host, self._socket.getsockname()[1])
+        self.url = f"{'https' if tls else 'http'}://{self.address}"
         self._key = key
         self._limits = limits
         self._server: _Server | None = None
@@ -76,6 +82,8 @@ class HttpServer:
                 timeout_graceful_shutdown=2,
             )
         )
+        server.config.load()
+        server.config.ssl = self._tls
         running = asyncio.create_task(server.serve([self._socket]))
         try:
             yield

@@ -19,10 +19,6 @@ class Declined(Unavailable):
         super().__init__(f"{who} answered HTTP {answer.status} {self.code}".rstrip())
 
 
-class NoMetadata(Unavailable):
-    pass
-
-
 def error_code(given: object) -> str:
     """Nothing else of an error is repeated, since its description may quote the credential that was sent."""
     return given if isinstance(given, str) and re.fullmatch(r"[a-z_]{1,40}", given) else ""
@@ -58,15 +54,13 @@ async def discover(web: Web, issuer: str, addresses: Iterable[str]) -> dict[str,
     named, statuses = None, []
     for address in addresses:
         status, document = await web.ask(address)
-        if status == 200 and "issuer" in document:
-            # RFC 8414, 3.3: otherwise one server could pass for another.
-            if (named := document["issuer"]) == issuer:
-                return document
+        # RFC 8414, 3.3: otherwise one server could pass for another.
+        if status == 200 and (named := document.get("issuer", named)) == issuer:
+            return document
         statuses.append(status)
     if named is not None:
         raise Unavailable(f"the issuer {issuer} calls itself {str(named)[:200]!r}; the two must be identical")
-    failure = Unavailable if max(statuses) >= 500 else NoMetadata
-    raise failure(f"the issuer {issuer} has no discovery document (HTTP {statuses[0]})")
+    raise Unavailable(f"the issuer {issuer} has no discovery document (HTTP {statuses[0]})")
 
 
 def wants_secret_in_body(metadata: Mapping[str, Any]) -> bool:

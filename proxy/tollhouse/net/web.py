@@ -1,4 +1,4 @@
-"""Small JSON requests to identity providers and vaults. They carry credentials, so no redirect is followed."""
+"""Small JSON requests to identity providers and vaults. They hold credentials, so follow no redirect."""
 
 import os
 import ssl

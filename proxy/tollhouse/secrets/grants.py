@@ -1,102 +1,117 @@
 """The configured secrets: who is handed them, and what is scrubbed."""
 
-import re
-from collections import defaultdict, deque
+from collections import OrderedDict
 from collections.abc import Iterable
-
-import structlog
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from tollhouse.config.models import Config
-from tollhouse.config.secrets import SecretConfig
+from tollhouse.config.private import sources_in
 from tollhouse.errors import Unavailable, UsageError
-from tollhouse.secrets.scrubber import Scrubber
-from tollhouse.secrets.settings import credentials_of, without_scheme
-from tollhouse.secrets.sources import describe, read_source
+from tollhouse.principal import LOCAL_AGENT, Principal
+from tollhouse.secrets import scrubber
+from tollhouse.secrets.secret import Secret
+from tollhouse.secrets.settings import credentials_in, forms_of
+from tollhouse.secrets.sources import read_source
+from tollhouse.secrets.spotter import Spotter, Watched
+from tollhouse.secrets.standing import UpstreamSecrets
 
-# Scrubbing anything shorter would damage nearly every message.
-SHORTEST = 4
-# For each secret. A file that rotates hourly must not slow every message after a month.
-VALUES_REMEMBERED = 16
+if TYPE_CHECKING:
+    from tollhouse.secrets.sign_in import SignIn
 
-_log = structlog.get_logger()
+
+class Granted(dict[str, str]):
+    """Headers or variables. While a call or a process holds this, its values stay scrubbed."""
+
+    def __init__(self) -> None:
+        self.watched: list[Watched] = []
+
+    def __repr__(self) -> str:
+        return f"Granted({list(self)})"
 
 
 class Secrets:
     def __init__(self, config: Config) -> None:
-        """Reads every secret. Raises UsageError."""
-        self._configured = config.secrets
-        self._values: dict[str, deque[str]] = defaultdict(lambda: deque(maxlen=VALUES_REMEMBERED))
-        for name, secret in config.secrets.items():
-            self._values[name].append(_read(name, secret))
-        self._others = {read_source(token.source) for token in (config.auth.tokens if config.auth else [])}
-        self._others.update(*map(credentials_of, config.upstreams.values()))
-        self._scrubber = self._new_scrubber()
+        """Reads every secret that is stored here. Raises UsageError."""
+        self._config = config
+        self._spotter = Spotter()
+        self._secrets = {name: Secret(name, each, self._spotter) for name, each in config.secrets.items()}
+        self._fixed = {secret.stored.first for secret in self._secrets.values() if secret.stored}
+        self._fixed.update(read_source(token.source) for token in (config.auth.tokens if config.auth else []))
+        self._fixed.update(credentials_in(config))
+        self._patterns = self._compile()
+        self._others = []
+        for source in sources_in(config):
+            # Whichever part needs it says so if it is missing.
+            with suppress(UsageError):
+                if (value := read_source(source)) not in self._fixed:
+                    self._others.append(self._spotter.watch(value))
+        self._latest = OrderedDict[str, Principal]()
 
     def add(self, value: str) -> None:
-        """Scrub one more value from now on."""
-        if value not in self._others:
-            self._others.add(value)
-            self._scrubber = self._new_scrubber()
+        """Scrub one more value for good. Not for values that keep coming."""
+        if value not in self._fixed and forms_of(value):
+            self._fixed.add(value)
+            self._patterns = self._compile()
 
-    def headers(self, names: Iterable[str], upstream: str) -> dict[str, str]:
+    def signed_in(self, principal: Principal) -> None:
+        """An upstream's connection knows only a subject, and a token exchange needs that one's token."""
+        self._latest[principal.subject] = principal
+        self._latest.move_to_end(principal.subject)
+        if len(self._latest) > self._config.limits.sessions:
+            self._latest.popitem(last=False)
+
+    async def headers(self, names: Iterable[str], upstream: str, principal: Principal) -> Granted:
         """The headers that these secrets add for this upstream; others are left out. Raises Unavailable."""
-        return self._grant(names, upstream)
+        return await self._grant(names, upstream, principal)
 
-    def variables(self, names: Iterable[str]) -> dict[str, str]:
+    async def variables(self, names: Iterable[str], principal: Principal) -> Granted:
         """The variables that these secrets add to a sandbox; others are left out. Raises Unavailable."""
-        return self._grant(names, None)
+        return await self._grant(names, None, principal)
+
+    def access_to(self, upstream: str) -> "UpstreamSecrets | SignIn | None":
+        """What this upstream's connection asks for credentials, and tells of refusals. Raises UsageError."""
+        if self._config.upstreams[upstream].sign_in:
+            from tollhouse.secrets.sign_in import SignIn
+
+            return SignIn(upstream, self._config.upstreams[upstream], self._config.state_dir, self._spotter)
+        aimed = [
+            s for s in self._secrets.values() if s.to.upstream == upstream and (s.to.always or s.fetched)
+        ]
+        return UpstreamSecrets(aimed, self._principal_of) if aimed else None
+
+    async def try_fetching(self, name: str) -> str:
+        """For a secret that is the same for everyone. Raises Unavailable, with the cause for the operator."""
+        fetched = self._secrets[name].fetched
+        assert fetched
+        await fetched.value(LOCAL_AGENT)
+        return "can be fetched"
 
     def scrub_text(self, text: str) -> str:
-        return self._scrubber.text(text) if self._scrubber else text
+        data = text.encode(errors="surrogatepass")
+        return scrubber.scrub_text(text, data, self._patterns + self._spotter.suspects(data))
 
     def scrub_json(self, raw: bytes) -> bytes:
         """`raw` is valid JSON. Only strings that held a secret change; if none did, `raw` is returned."""
-        return self._scrubber.json(raw) if self._scrubber else raw
+        return scrubber.scrub_json(raw, self._patterns + self._spotter.suspects(raw))
 
-    def _grant(self, names: Iterable[str], upstream: str | None) -> dict[str, str]:
-        granted, given_by = {}, dict[str, str]()
+    async def _grant(self, names: Iterable[str], upstream: str | None, principal: Principal) -> Granted:
+        granted, given_by = Granted(), dict[str, str]()
         for name in names:
-            if name not in self._configured:
+            if (secret := self._secrets.get(name)) is None:
                 raise Unavailable(f"the policy grants the secret {name!r}, which is not configured")
-            target = self._configured[name].to
-            if target.upstream == upstream:
-                place = target.header or target.variable or ""
-                other = given_by.setdefault(place.lower() if target.header else place, name)
+            if secret.to.upstream == upstream:
+                place = secret.to.header or secret.to.variable or ""
+                other = given_by.setdefault(place.lower() if secret.to.header else place, name)
                 if other != name:
                     raise Unavailable(f"the policy grants both {other!r} and {name!r}, which set {place}")
-                granted[place] = target.format.replace("{value}", self._current(name))
+                granted.watched.append(await secret.value(principal))
+                granted[place] = secret.formatted(granted.watched[-1].value)
         return granted
 
-    def _current(self, name: str) -> str:
-        secret, values = self._configured[name], self._values[name]
-        if secret.source.file:
-            try:
-                value = _read(name, secret)
-                if value != values[-1]:
-                    self._scrubber = self._new_scrubber(value)
-                    values.append(value)
-            except UsageError as error:
-                # The caller learns the name; where the secret is kept is for the operator.
-                _log.error("a secret cannot be read", cause=str(error))
-                raise Unavailable(f"the secret {name!r} cannot be read now") from None
-        return values[-1]
+    def _principal_of(self, subject: str) -> Principal:
+        return self._latest.get(subject) or Principal(subject)
 
-    def _new_scrubber(self, *rotated: str) -> Scrubber | None:
-        # HTTP trims a header's value, so that is how it would come back.
-        values = {value.strip() for value in self._others.union(rotated, *self._values.values())}
-        values.update(*[set(without_scheme(value)) for value in values])
-        values = {value for value in values if len(value) >= SHORTEST}
-        return Scrubber(values) if values else None
-
-
-def _read(name: str, secret: SecretConfig) -> str:
-    try:
-        value = read_source(secret.source)
-    except UsageError as error:
-        raise UsageError(f"secret {name!r}: {error}") from None
-    where = f"secret {name!r}: {describe(secret.source)}"
-    if len(value.strip()) < SHORTEST:
-        raise UsageError(f"{where} holds fewer than {SHORTEST} characters, too few to scrub from results")
-    if secret.to.header and re.search(r"[\x00-\x08\x0a-\x1f\x7f]", value):
-        raise UsageError(f"{where} holds a line break or control character, which a header cannot carry")
-    return value
+    def _compile(self) -> list[scrubber.Patterns]:
+        forms = {form for value in self._fixed for form in forms_of(value)}
+        return [scrubber.Patterns(forms)] if forms else []

@@ -1,24 +1,62 @@
-"""Find the credentials among an upstream's own settings."""
+"""Find the credentials that stand among a config's other settings."""
 
 import base64
 import itertools
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from urllib.parse import unquote
 
 from yarl import URL
 
-from tollhouse.config.models import UpstreamConfig
+from tollhouse.config.models import Config, UpstreamConfig
 from tollhouse.wire.secret_names import names_secret
 
+# Scrubbing anything shorter would damage nearly every message.
+SHORTEST = 4
 # These are guesses from a name, and scrubbing `AUTH=none` or `PWD=/srv/app` would damage results.
-_SHORTEST = 6
+_SHORTEST_GUESS = 6
 _NOT_A_CREDENTIAL = re.compile(
     r"(?i:(?:en|dis)abled|required|optional|default|bearer|oauth2)|[~.]?/[a-z\d_./-]*"
 )
+_LOOKS_LIKE_A_KEY = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+/=.~-]{20,}")
 
 
-def credentials_of(upstream: UpstreamConfig) -> set[str]:
+def credentials_in(config: Config) -> set[str]:
+    webhook, checkpoints, policy = config.approvals.webhook, config.audit.checkpoints, config.policy
+    found = {value for upstream in config.upstreams.values() for value in _of_upstream(upstream)}
+    found.update(_of_database(config.store.url or ""))
+    for url in (policy.url, policy.bundle_url, checkpoints and checkpoints.to, webhook and webhook.url):
+        found.update(_in_url(url or ""))
+    for name, value in [*policy.headers.items(), *(checkpoints.headers.items() if checkpoints else ())]:
+        if names_secret(name, setting=True) or _LOOKS_LIKE_A_KEY.fullmatch(value):
+            found.update(_parts(name, value))
+    found = {each for each in found if len(each) >= _SHORTEST_GUESS and not _NOT_A_CREDENTIAL.fullmatch(each)}
+    if webhook:
+        # A chat service has the credential in the path.
+        found.update(
+            [webhook.url, *filter(_LOOKS_LIKE_A_KEY.fullmatch, re.split(r"[/?&=]", webhook.url)[3:])]
+        )
+        found.add((webhook.secret or "").strip().removeprefix("whsec_"))
+    return found
+
+
+def forms_of(value: str) -> set[str]:
+    """What to scrub for a value."""
+    # HTTP trims a header's value, so that is how it would come back.
+    forms = {value.strip(), *_without_scheme(value.strip())}
+    return {form for form in forms if len(form) >= SHORTEST}
+
+
+def _of_database(url: str) -> set[str]:
+    # Not with a URL parser, since libpq takes several hosts.
+    user, password = re.findall(r"^(?:\w+://([^:@/]*):([^@]*)@)?", url)[0]
+    passwords = {unquote(each) for each in (password, *re.findall(r"[?&](?:ssl)?password=([^&]*)", url))}
+    # Scrubbing `postgres` would hide nothing, and damage results.
+    return passwords - {unquote(user)}
+
+
+def _of_upstream(upstream: UpstreamConfig) -> set[str]:
     command = upstream.command or []
     settings = [
         *upstream.headers.items(),
@@ -31,12 +69,12 @@ def credentials_of(upstream: UpstreamConfig) -> set[str]:
     }
     for text in [upstream.url or "", *command, *(value for _, value in settings)]:
         found.update(_in_url(text))
-    return {value for value in found if len(value) >= _SHORTEST and not _NOT_A_CREDENTIAL.fullmatch(value)}
+    return found
 
 
-def without_scheme(value: str) -> Iterator[str]:
+def _without_scheme(value: str) -> Iterator[str]:
     """The credential in `Bearer …` or `Basic …`, which an upstream may echo alone."""
-    if match := re.fullmatch(r"(?i)(basic|bearer|token|api-?key|bot) +(\S+)", value):
+    if match := re.fullmatch(r"(?i)(basic|bearer|token|api-?key|bot|splunk|ssws) +(\S+)", value):
         yield match[2]
         if match[1].lower() == "basic":
             with suppress(ValueError):
@@ -48,7 +86,7 @@ def _parts(name: str, value: str) -> list[str]:
     value = value.strip()
     if name.lower() == "cookie":
         return [value, *(cookie.partition("=")[2].strip() for cookie in value.split(";"))]
-    return list(without_scheme(value)) or [value]
+    return list(_without_scheme(value)) or [value]
 
 
 def _in_url(text: str) -> Iterator[str]:

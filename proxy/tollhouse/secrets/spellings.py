@@ -2,7 +2,8 @@
 
 import base64
 import re
-from functools import cache
+from collections.abc import Iterator
+from functools import lru_cache
 
 # A run of backslashes, since each level of JSON inside a JSON string doubles them.
 _ESCAPE = r"\\+"
@@ -24,22 +25,23 @@ def as_text(value: str) -> str:
     )
 
 
-def as_base64(value: str) -> list[str]:
-    """The characters that the value alone determines, at each of the three offsets that it can have."""
-    data, patterns = value.encode(errors="surrogatepass"), []
+def base64_digits(data: bytes) -> Iterator[tuple[int, str]]:
+    """The digits that `data` alone determines, and the place of the first, at each of its three offsets."""
     for offset in range(3):
-        encoded = base64.b64encode(bytes(offset) + data).decode()
-        places = range((offset * 8 + 5) // 6, (offset + len(data)) * 8 // 6)
-        if len(places) >= _SHORTEST_BASE64:
-            # Encoders wrap lines after a whole group of four.
-            patterns.append(
-                "".join(
-                    (f"(?:{_LINE_END})?" if place % 4 == 0 and place > places[0] else "")
-                    + _base64_digit(encoded[place])
-                    for place in places
-                )
-            )
-    return patterns
+        first, end = (offset * 8 + 5) // 6, (offset + len(data)) * 8 // 6
+        if end - first >= _SHORTEST_BASE64:
+            yield first, base64.b64encode(bytes(offset) + data).decode()[first:end]
+
+
+def as_base64(value: str) -> list[str]:
+    # Encoders wrap lines after a whole group of four.
+    return [
+        "".join(
+            (f"(?:{_LINE_END})?" if place % 4 == 0 and place > first else "") + _base64_digit(digit)
+            for place, digit in enumerate(digits, first)
+        )
+        for first, digits in base64_digits(value.encode(errors="surrogatepass"))
+    ]
 
 
 def _base64_digit(digit: str) -> str:
@@ -47,7 +49,7 @@ def _base64_digit(digit: str) -> str:
     return f"(?:{_character(digit)}|{url_safe})" if url_safe else digit
 
 
-@cache
+@lru_cache(1024)
 def _character(character: str) -> str:
     utf8 = character.encode(errors="surrogatepass")
     utf16 = re.findall("....", character.encode("utf-16-be", "surrogatepass").hex())

@@ -45,7 +45,7 @@ class Dialer:
 
     async def dial(self, subject: str, sink: Sink, *, stateless: bool, shared: bool) -> Link:
         if isinstance(self._transport, HttpClient):
-            return StreamableLink(self._transport, sink, stateless=stateless, shared=shared)
+            return StreamableLink(self._transport.of(subject), sink, stateless=stateless, shared=shared)
         spare = self._spares.pop((subject, stateless), None)
         if spare and spare.alive:
             spare.sink, spare.shared = sink, shared
@@ -61,7 +61,7 @@ class Dialer:
             except Rejected as rejection:
                 if rejection.status not in (400, 404, 405) or not isinstance(self._transport, HttpClient):
                     raise
-                link = OldSseLink(self._transport, sink, shared=shared)
+                link = OldSseLink(self._transport.of(subject), sink, shared=shared)
                 try:
                     await link.open()
                 except Unavailable:
@@ -93,12 +93,19 @@ class Dialer:
             if rejection.status in (401, 403, 408, 429):
                 raise
         except (Unavailable, TimeoutError) as problem:
+            if isinstance(problem, TimeoutError) and await self._waited_for_user():
+                return await self._probe(subject)
             if not isinstance(link, StdioLink) and not await self._has_sessions(subject, problem):
                 raise Unavailable(str(problem) or "the upstream did not answer in time") from None
         finally:
             if isinstance(link, StdioLink):
                 self._keep_spare((subject, stateless), link)
         return stateless
+
+    async def _waited_for_user(self) -> bool:
+        """Signing in takes longer than a probe may."""
+        access = self._transport.access if isinstance(self._transport, HttpClient) else None
+        return access is not None and await access.user_finished()
 
     async def _has_sessions(self, subject: str, problem: Exception) -> bool:
         """An HTTP 500 or silence may be an outage, or how an old server meets an unknown request."""

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from tollhouse.config.models import Config
+from tollhouse.upstreams.access import Access
 from tollhouse.upstreams.catalogue import Tools
 from tollhouse.upstreams.child import Process
 from tollhouse.upstreams.connection import Connection
@@ -25,11 +26,14 @@ _SURVEY_AGAIN_SECONDS = 2
 
 class Upstreams:
     def __init__(
-        self, config: Config, launch: Callable[[str, str], AbstractAsyncContextManager[Process]]
+        self,
+        config: Config,
+        launch: Callable[[str, str], AbstractAsyncContextManager[Process]],
+        access_to: Callable[[str], Access | None] = lambda _: None,
     ) -> None:
         """`launch` starts an upstream's command, given its name and the principal's subject."""
         self._upstreams = {
-            name: Upstream(name, each, config.limits, partial(launch, name))
+            name: Upstream(name, each, config.limits, partial(launch, name), access_to(name))
             for name, each in config.upstreams.items()
         }
         self._offer_stateless = config.offer_stateless

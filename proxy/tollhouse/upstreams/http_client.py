@@ -1,15 +1,17 @@
 """HTTP to one upstream: connections, redirects, and failures as messages that hold no secret."""
 
 import asyncio
-import os
-import urllib.request
+import copy
+import ssl
 from collections.abc import AsyncIterator, Mapping
+from typing import Self
 
 import aiohttp
 from yarl import URL
 
-from tollhouse.config.values import Address
 from tollhouse.errors import Unavailable
+from tollhouse.net.web import cause_of, proxy_for
+from tollhouse.upstreams.access import Access
 from tollhouse.upstreams.exchange import IDENTITY
 from tollhouse.wire.framing import Event, EventParser, TooLarge
 
@@ -17,6 +19,8 @@ _CONNECT_SECONDS = 10
 # uvicorn and Node drop an idle connection after 5 s, and a POST lost in that race cannot be repeated.
 _KEEP_ALIVE_SECONDS = 4
 _MAX_REDIRECTS = 3
+# A refresh, a sign-in, and one for a wider scope.
+_MAX_RENEWALS = 3
 
 
 class NotReceived(Unavailable):
@@ -30,7 +34,17 @@ class Rejected(NotReceived):
 
 
 class HttpClient:
-    def __init__(self, name: str, url: str, headers: Mapping[str, str], limit: int) -> None:
+    def __init__(
+        self,
+        name: str,
+        url: str,
+        headers: Mapping[str, str],
+        limit: int,
+        tls: ssl.SSLContext | None = None,
+        access: Access | None = None,
+    ) -> None:
+        self.access = access
+        self._subject = ""
         self.name = name
         self.limit = limit
         given = URL(url)
@@ -40,37 +54,65 @@ class HttpClient:
             self._headers["authorization"] = aiohttp.encode_basic_auth(given.user, given.password or "")
         self._headers |= {header.lower(): value for header, value in headers.items()}
         # Looked up once: aiohttp's `trust_env` would do it in a thread for every request.
-        host = given.host or ""
-        direct = Address(host, 0).is_loopback or urllib.request.proxy_bypass(host)
-        self._proxy = None if direct else urllib.request.getproxies().get(given.scheme)
+        self._proxy = proxy_for(given)
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS),
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS, ssl=tls or True),
             # The decision sets the only limit on how long a call may take.
             timeout=aiohttp.ClientTimeout(total=None, connect=_CONNECT_SECONDS),
             # A cookie set for one principal must not go out with another's call.
             cookie_jar=aiohttp.DummyCookieJar(),
         )
 
+    def of(self, subject: str) -> Self:
+        """The same connections, with this principal's credentials."""
+        client = copy.copy(self)
+        client._subject = subject
+        return client
+
     async def open(
         self, method: str, headers: Mapping[str, str], body: bytes | None = None, url: URL | None = None
     ) -> aiohttp.ClientResponse:
         """Raises Unavailable. Follows a redirect only within the origin, which credentials must not leave."""
         url = url or self.url
-        headers = {**self._headers, **headers}
+        if self.access is None:
+            return await self._send(method, url, {**self._headers, **headers}, body)
+        refusal, sent = None, dict[str, str]()
+        for _ in range(_MAX_RENEWALS + 1):
+            try:
+                if refusal is not None:
+                    challenge = ", ".join(refusal.headers.getall("www-authenticate", ()))
+                    if not await self.access.refused(method, sent, refusal.status, challenge):
+                        break
+                current = {**self._headers, **await self.access.headers(self._subject, headers), **headers}
+            except Unavailable as problem:
+                raise NotReceived(str(problem)) from None
+            if current == sent:
+                break
+            response = await self._send(method, url, sent := current, body)
+            if response.status not in (401, 403):
+                return response
+            response.release()
+            refusal = response
+        raise self.failure(response)
+
+    async def _send(
+        self, method: str, url: URL, headers: Mapping[str, str], body: bytes | None
+    ) -> aiohttp.ClientResponse:
         for _ in range(_MAX_REDIRECTS + 1):
             try:
                 response = await self._session.request(
                     method, url, data=body, headers=headers, allow_redirects=False, proxy=self._proxy
                 )
             except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as problem:
-                raise NotReceived(f"upstream {self.name!r} cannot be reached: {_cause(problem)}") from None
+                raise NotReceived(f"upstream {self.name!r} cannot be reached: {cause_of(problem)}") from None
             except (aiohttp.ClientError, OSError) as problem:
                 raise self._broken(problem) from None
             if response.status not in (307, 308):
                 return response
             response.release()
-            if (url := self.within_origin(response.headers.get("location", ""), url)) is None:
+            if (following := self.within_origin(response.headers.get("location", ""), url)) is None:
                 break
+            url = following
         raise NotReceived(f"upstream {self.name!r} redirects elsewhere; give the final address as its 'url'")
 
     def within_origin(self, reference: str, base: URL) -> URL | None:
@@ -112,7 +154,7 @@ class HttpClient:
             raise self._broken(problem) from None
 
     def _broken(self, problem: Exception) -> "StreamBroke":
-        return StreamBroke(f"the connection to upstream {self.name!r} broke: {_cause(problem)}")
+        return StreamBroke(f"the connection to upstream {self.name!r} broke: {cause_of(problem)}")
 
     def failure(self, response: aiohttp.ClientResponse) -> Unavailable:
         text = f"upstream {self.name!r} answered HTTP {response.status} without an MCP reply"
@@ -126,16 +168,3 @@ class HttpClient:
 
 class StreamBroke(Unavailable):
     pass
-
-
-def _cause(problem: Exception) -> str:
-    # aiohttp's own text can hold the URL, and with it a key in the query.
-    if isinstance(problem, aiohttp.ClientConnectorCertificateError):
-        return str(problem.certificate_error)
-    if isinstance(problem, aiohttp.ClientConnectorDNSError):
-        return "its name does not resolve"
-    if isinstance(problem, aiohttp.ClientSSLError):
-        return "the TLS handshake failed"
-    if isinstance(problem, OSError) and problem.errno:
-        return os.strerror(problem.errno)
-    return "timed out" if isinstance(problem, TimeoutError) else type(problem).__name__

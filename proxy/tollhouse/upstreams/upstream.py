@@ -5,6 +5,8 @@ from collections.abc import Callable, Hashable
 from functools import partial
 
 from tollhouse.config.models import LimitsConfig, UpstreamConfig
+from tollhouse.net.tls import client_context
+from tollhouse.upstreams.access import Access
 from tollhouse.upstreams.catalogue import Listings
 from tollhouse.upstreams.dialer import Dialer, own_hello
 from tollhouse.upstreams.exchange import Chores, Client
@@ -20,7 +22,14 @@ _EVERYONE = ""
 
 
 class Upstream:
-    def __init__(self, name: str, config: UpstreamConfig, limits: LimitsConfig, launcher: Launcher) -> None:
+    def __init__(
+        self,
+        name: str,
+        config: UpstreamConfig,
+        limits: LimitsConfig,
+        launcher: Launcher,
+        access: Access | None,
+    ) -> None:
         self.name = name
         self.config = config
         self.limits = limits
@@ -33,8 +42,9 @@ class Upstream:
         self.lagging = False
         # Whether it answered the last request. None before the first.
         self.is_up: bool | None = None
+        tls = client_context(config.tls, f"upstreams.{name}.tls")
         self._dialer = Dialer(
-            HttpClient(name, config.url, config.headers, limits.message_bytes)
+            HttpClient(name, config.url, config.headers, limits.message_bytes, tls, access)
             if config.url
             else Processes(name, launcher, limits)
         )

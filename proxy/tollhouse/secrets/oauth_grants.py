@@ -1,0 +1,83 @@
+"""Tokens from an authorization server: Tollhouse's own, or one for the caller."""
+
+import hashlib
+import time
+from collections.abc import Hashable, Mapping
+
+from tollhouse.config.secrets import TokenExchange, TokenRequest
+from tollhouse.errors import Unavailable
+from tollhouse.net.oauth import OAuthClient, Tokens, request_tokens
+from tollhouse.net.tls import client_context
+from tollhouse.net.web import Web
+from tollhouse.principal import Principal
+from tollhouse.secrets.fetched import Fetch, NoValue, usable_seconds
+from tollhouse.secrets.spotter import Spotter
+from tollhouse.secrets.stored import Stored
+
+_TOKEN_TYPE = "urn:ietf:params:oauth:token-type:"
+
+
+class _TokenEndpoint:
+    def __init__(self, config: TokenRequest, spotter: Spotter) -> None:
+        self._config = config
+        self._web = Web(client_context(config.tls, "tls"))
+        self._secret = (
+            Stored(config.client_secret, spotter, for_header=False) if config.client_secret else None
+        )
+
+    async def request(self, grant: Mapping[str, str]) -> Tokens:
+        config, secret = self._config, self._secret.current().value if self._secret else None
+        client = (
+            OAuthClient(config.client_id, secret, config.client_auth == "post") if config.client_id else None
+        )
+        wanted = {"scope": " ".join(config.scopes), "audience": config.audience, "resource": config.resource}
+        return await request_tokens(self._web, config.token_url, client, {**grant, **wanted})
+
+
+class ClientCredentialsGrant:
+    """RFC 6749, 4.4."""
+
+    def __init__(self, config: TokenRequest, spotter: Spotter) -> None:
+        """Raises UsageError."""
+        self._endpoint = _TokenEndpoint(config, spotter)
+
+    def owner(self, principal: Principal) -> Hashable:
+        return None
+
+    async def fetch(self, principal: Principal) -> Fetch:
+        tokens = await self._endpoint.request({"grant_type": "client_credentials"})
+        return Fetch(tokens.access, usable_seconds(tokens.seconds))
+
+
+class TokenExchangeGrant:
+    """RFC 8693."""
+
+    def __init__(self, config: TokenExchange, spotter: Spotter) -> None:
+        """Raises UsageError."""
+        self._endpoint = _TokenEndpoint(config, spotter)
+        self._subject_token_type = _TOKEN_TYPE + config.subject_token_type
+
+    def owner(self, principal: Principal) -> Hashable:
+        # One user's tokens can differ in scope, and a narrow one must not get what a wide one was given.
+        return principal.subject, hashlib.sha256(_own_token(principal).encode()).digest()
+
+    async def fetch(self, principal: Principal) -> Fetch:
+        own = _own_token(principal)
+        grant = {
+            "grant_type": "urn:ietf:params:oauth:grant-type:token-exchange",
+            "subject_token": own,
+            "subject_token_type": self._subject_token_type,
+            "requested_token_type": _TOKEN_TYPE + "access_token",
+        }
+        tokens = await self._endpoint.request(grant)
+        if own in tokens.access:
+            raise Unavailable("the server gave back the caller's own token, which is not for an upstream")
+        return Fetch(tokens.access, usable_seconds(tokens.seconds))
+
+
+def _own_token(principal: Principal) -> str:
+    if principal.proof is None:
+        raise NoValue("it is had in exchange for an identity provider's token, and the caller sent none")
+    if principal.claims["exp"] <= time.time():
+        raise NoValue("it is had in exchange for the caller's token, which has expired")
+    return principal.proof.reveal()

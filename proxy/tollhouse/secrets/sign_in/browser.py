@@ -1,0 +1,96 @@
+"""The user's part: a page in the browser, and its way back over loopback (RFC 8252)."""
+
+import asyncio
+import contextlib
+import hmac
+import secrets
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import AsyncIterator, Mapping
+
+import structlog
+from aiohttp import web
+from yarl import URL
+
+from tollhouse.errors import Unavailable
+from tollhouse.net.oauth import error_code
+from tollhouse.secrets.sign_in.discovery import Authority
+
+PATIENCE_SECONDS = 300
+
+log = structlog.get_logger()
+
+
+class Callback:
+    def __init__(self, authority: Authority, port: int) -> None:
+        self.uri = f"http://127.0.0.1:{port}/callback"
+        self._authority = authority
+        self._state = secrets.token_urlsafe(32)
+        self._code: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+
+    async def code(self, page: URL, upstream: str) -> str:
+        """Shows the page, and waits for the user. Raises Unavailable."""
+        address = str(page.update_query(redirect_uri=self.uri, state=self._state))
+        log.warning(
+            "sign in with your browser; if none opens, go to this address", upstream=upstream, url=address
+        )
+        threading.Thread(target=_open_browser, args=[address], daemon=True).start()
+        try:
+            return await asyncio.wait_for(self._code, PATIENCE_SECONDS)
+        except TimeoutError:
+            raise Unavailable(
+                f"nobody signed in within {PATIENCE_SECONDS} s; the log has the address"
+            ) from None
+
+    async def receive(self, request: web.BaseRequest) -> web.Response:
+        # Any page can send a browser here, and must not be able to end the sign-in.
+        state = request.query.get("state", "").encode(errors="replace")
+        if self._code.done() or not hmac.compare_digest(state, self._state.encode()):
+            return web.Response(status=400, text="This is not the sign-in that Tollhouse is waiting for.")
+        if objection := self._objection(request.query):
+            self._code.set_exception(Unavailable(objection))
+            return web.Response(status=400, text=f"Tollhouse is not signed in: {objection}.")
+        self._code.set_result(request.query["code"])
+        return web.Response(text="Tollhouse has your sign-in. You can close this tab.")
+
+    def _objection(self, query: Mapping[str, str]) -> str | None:
+        # RFC 9207, 2.4.
+        issuer = self._authority.issuer
+        promised = self._authority.metadata.get("authorization_response_iss_parameter_supported") is True
+        if query.get("iss", None if promised else issuer) != issuer:
+            return "the answer did not come from the authorization server that was asked"
+        if "error" in query or not query.get("code"):
+            return f"the authorization server said no ({error_code(query.get('error')) or 'no code'})"
+        return None
+
+
+@contextlib.asynccontextmanager
+async def listening(authority: Authority, port: int) -> AsyncIterator[Callback]:
+    """Raises Unavailable."""
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except OSError:
+        raise Unavailable(f"the callback port {port} is taken or not allowed") from None
+    with listener:
+        callback = Callback(authority, listener.getsockname()[1])
+        runner = web.ServerRunner(web.Server(callback.receive, access_log=None), shutdown_timeout=1)
+        await runner.setup()
+        try:
+            await web.SockSite(runner, listener).start()
+            yield callback
+        finally:
+            await runner.cleanup()
+
+
+def _open_browser(address: str) -> None:
+    # In a process of its own, or the browser would inherit the streams that carry MCP.
+    with contextlib.suppress(OSError):
+        subprocess.run(
+            [sys.executable, "-I", "-m", "webbrowser", "-t", address],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
