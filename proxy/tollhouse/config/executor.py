@@ -20,8 +20,8 @@ from tollhouse.config.values import Count, FilePath, Seconds, Text, matching
 from tollhouse.config.yaml_file import Section, mistake, nearest
 
 _NETWORK_WORDS = ("denied", "internal_only", "any")
-_LOCAL = {"python", "node", "shell", "read"}
-_IN_AN_IMAGE = {"python", "node", "shell", "image", "runtime"}
+_LOCAL = {"python", "node", "deno", "shell", "read"}
+_IN_AN_IMAGE = {"python", "node", "deno", "shell", "image", "runtime"}
 # For each kind: the keys that it takes beside the common ones, and those that it needs.
 _KINDS: dict[str, tuple[set[str], tuple[str, ...]]] = {
     "auto": (_LOCAL, ()),
@@ -94,6 +94,7 @@ class ExecutorConfig(Section):
     workspaces: WorkspacesConfig = Field(default_factory=WorkspacesConfig)
     python: Program | None = None
     node: Program | None = None
+    deno: Program | None = None
     shell: Program | None = None
     read: Paths = []
     engine: Program | None = None

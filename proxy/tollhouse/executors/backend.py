@@ -65,6 +65,8 @@ class Context:
     # Tollhouse's own files: a sandbox must not read the first, nor change the second.
     private: tuple[str, ...] = ()
     unchangeable: tuple[str, ...] = ()
+    # Whether code mode may be asked for.
+    wants_deno: bool = False
 
 
 class Channel(Protocol):
@@ -90,7 +92,7 @@ class Setup:
     # Whether the sandbox has a network of its own that leads nowhere. If not, sockets are denied in it and
     # a network grant is refused.
     network: bool
-    # For `shell`, `python` and `javascript`: the programs to look for, in order.
+    # For `shell`, `python`, `javascript` and `deno`: the programs to look for, in order.
     interpreters: Mapping[str, Sequence[str]]
     # None for the PATH that the supervisor starts with, such as an image's.
     path: str | None = SYSTEM_PATH
@@ -115,6 +117,7 @@ def image_interpreters(config: ExecutorConfig) -> dict[str, list[str]]:
         "shell": [config.shell] if config.shell else ["bash", "sh"],
         "python": [config.python or "python3"],
         "javascript": [config.node or "node"],
+        "deno": [config.deno or "deno"],
     }
 
 
@@ -129,6 +132,7 @@ def boot_message(setup: Setup, spec: Spec, *, same_python: bool) -> bytes:
         "shell": ["-c", "--"],
         "python": ["-u", "-c", _source("python_interpreter.py")],
         "javascript": ["-e", _source("javascript_interpreter.js")],
+        "deno": [],
     }
     workspace, temporary = setup.scratch[:2]
     plain = {name: getattr(setup, name) for name in Setup.__slots__} | {

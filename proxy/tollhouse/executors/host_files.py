@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import sysconfig
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -124,6 +125,10 @@ def _as_seen(paths: Iterable[str], folders: list[str]) -> list[str]:
     )
 
 
+def _installed_deno(path: str) -> list[str]:
+    return list(filter(None, [shutil.which("deno", path=f"{sysconfig.get_path('scripts')}:{path}")]))
+
+
 class HostFiles:
     def __init__(self, context: Context) -> None:
         """Raises Unavailable."""
@@ -138,11 +143,15 @@ class HostFiles:
             "shell": self._chosen("shell", config.shell) or ["bash", "sh"],
         }
         self._programs = [name for names in self.interpreters.values() for name in names if "/" in name]
+        # Deno is one file. Its folder is Tollhouse's own environment, which no sandbox should see.
+        deno = self._chosen("deno", config.deno) or _installed_deno(self._host_path)
+        self.interpreters["deno"] = list(map(os.path.realpath, deno)) if context.wants_deno else []
         for path in config.read:
             if not path.exists():
                 raise Unavailable(f"executor.read: {path} does not exist")
         self._common = [
             *filter(os.path.exists, _SYSTEM),
+            *self.interpreters["deno"],
             *(os.path.normpath(path) for path in config.read),
             *(
                 part

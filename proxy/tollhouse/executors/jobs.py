@@ -24,7 +24,7 @@ class Job:
     # Processes and files stay for the next job, and are frozen after this long without one.
     keep: bool = False
     freeze_seconds: float = 0
-    # A server: it has an input, and no call ends it.
+    # It has an input: a server, which no call ends, or an interpreter in a conversation.
     service: bool = False
 
     def spec(self) -> Spec:

@@ -145,6 +145,7 @@ def _kind(job: Job) -> Hashable:
     grants = job.grants
     prepared = _blank(job) and (
         job.program.runtime,
+        job.program.argv,
         grants.network,
         grants.internal,
         grants.filesystem,

@@ -12,6 +12,7 @@ from tollhouse.config.models import Config
 from tollhouse.config.secrets import SecretSource
 from tollhouse.errors import Unavailable
 from tollhouse.executors import own, services
+from tollhouse.executors.conversation import Conversation, conversing
 from tollhouse.executors.destinations import Destinations
 from tollhouse.executors.egress import Egress, Recorder
 from tollhouse.executors.grants import Grants, Limits
@@ -59,9 +60,10 @@ class Sandboxes:
     async def admit(self, tool: SandboxTool, grants: Grants) -> None:
         """Raises Unavailable, naming what the back end cannot enforce or run."""
         tool.check()
-        await self._admit(tool.interpreter, grants)
+        await self.admit_runtime(tool.interpreter, grants)
 
-    async def _admit(self, runtime: str | None, grants: Grants) -> None:
+    async def admit_runtime(self, runtime: str | None, grants: Grants) -> None:
+        """Raises Unavailable."""
         _, abilities = await self._pool.choose()
         name = abilities.description.partition(" ")[0]
         if grants.network != "denied" and not abilities.network:
@@ -91,6 +93,37 @@ class Sandboxes:
             if name:
                 finished.notes.append("this tool's contract keeps no workspace, so the run had an empty one")
         return outcome(finished, grants, self._scrub or partial(_without, grants.variables))
+
+    @contextlib.asynccontextmanager
+    async def converse(
+        self,
+        runtime: str,
+        argv: Sequence[str],
+        grants: Grants,
+        hear: Callable[[bytes], None],
+        workspace: tuple[str, str] | None = None,
+    ) -> AsyncIterator[Conversation]:
+        """Yields an interpreter that was started ahead and is used once. Raises Unavailable if nothing ran.
+
+        It has no egress, and the caller holds the timeout. `workspace` is a subject and a name.
+        """
+        await self.admit_runtime(runtime, grants)
+        idle = self._config.workspaces.idle_seconds
+        program = Program(runtime, tuple(argv), code="")
+        job = Job(program, grants, keep=bool(workspace), freeze_seconds=idle, service=True)
+        async with contextlib.AsyncExitStack() as stack:
+            kept = workspace and await stack.enter_async_context(
+                self._workspaces.use(*workspace, grants.timeout_seconds)
+            )
+            await stack.enter_async_context(self._slot(job))
+            if not kept:
+                stack.callback(asyncio.get_running_loop().call_later, 0.002, self._pool.restock, job)
+                sandbox = stack.enter_context(contextlib.closing(await self._pool.take(job)))
+            elif kept.sandbox and kept.sandbox.alive:
+                sandbox = kept.sandbox
+            else:
+                raise Unavailable("that workspace does not exist, or has expired")
+            yield await stack.enter_async_context(conversing(sandbox, job, hear))
 
     def _slot(self, job: Job) -> contextlib.AbstractAsyncContextManager[None]:
         busy = f"{self._config.concurrency} sandboxed calls are already running (executor.concurrency)"
@@ -171,7 +204,7 @@ class Sandboxes:
         """
         limits = Limits(**sandbox.limits.model_dump())
         grants = Grants(sandbox.network, limits=limits, variables={**env, **variables}, internal=internal)
-        await self._admit(None, grants)
+        await self.admit_runtime(None, grants)
         if self._config.kind not in ("container", "kubernetes", "remote"):
             command = services.host_command(command, self._folder, env.get("PATH"))
         elsewhere = self._config.kind in ("kubernetes", "remote")

@@ -136,7 +136,7 @@ async def serving(
     guarded = [str(token.file)] if token and token.file else []
     context = own.context_of(config, read_secret, None)
     async with contextlib.AsyncExitStack() as cleanup:
-        pool = Pool(replace(context, private=(*context.private, *guarded)))
+        pool = Pool(replace(context, private=(*context.private, *guarded), wants_deno=True))
         cleanup.push_async_callback(pool.close)
         executor, abilities = await pool.choose()
         try:

@@ -226,7 +226,7 @@ class Supervisor:
             # Again at each look, since a process can arrange to be woken.
             processes.signal_all(signal.SIGSTOP)
             self._frozen = True
-        calling = self._job and not self._job["service"]
+        calling = self._job and not (self._job["service"] and self._job["code"] is None)
         pause = _DURING_A_CALL if calling else _WHILE_FROZEN if self._frozen else _IN_THE_BACKGROUND
         self._next_look = time.monotonic() + pause
 
