@@ -6,6 +6,7 @@
 package tollhouse
 
 import data.tollhouse.approvals
+import data.tollhouse.codemode
 import data.tollhouse.contract
 import data.tollhouse.labels
 import data.tollhouse.network
@@ -73,5 +74,7 @@ _refusals contains reason if some reason in pins.refusals
 _refusals contains reason if some reason in network.refusals
 
 _refusals contains reason if some reason in approvals.refusals
+
+_refusals contains reason if some reason in codemode.refusals
 
 _refusals contains reason if some reason in team.verdict.refusals

@@ -28,7 +28,24 @@ name_for(upstream, tool) := qualified if {
 
 # METADATA
 # description: The terms that apply to this call, with defaults filled in.
-terms := terms_of(name)
+terms := code_mode_terms(input.tool.name, name) if {
+	is_code_mode
+} else := terms_of(name)
+
+# METADATA
+# description: Whether the call is to one of code mode's own two tools.
+is_code_mode if {
+	_is_own_tool
+	input.method == "tools/call"
+	input.tool.name in {"execute_code", "search_tools"}
+}
+
+# METADATA
+# description: The terms of one of those two, under a contract or, for null, without one.
+# scope: document
+code_mode_terms(tool, null) := written.of_code_mode(tool, {})
+
+code_mode_terms(tool, named) := written.of_code_mode(tool, data.capabilities[named]) if named != null
 
 # METADATA
 # description: The terms of a contract, or for null those of an unlisted call.
@@ -66,6 +83,7 @@ refusals contains "The policy was asked about a call that it cannot read. Report
 refusals contains reason if {
 	name == null
 	not _unlisted_may_run
+	not is_code_mode
 	reason := concat("", [
 		"No contract covers this call, and the policy has `unlisted: deny`. ",
 		"Use another tool, or ask the operator to allow it in capabilities.yaml.",

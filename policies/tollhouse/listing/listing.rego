@@ -54,6 +54,9 @@ _tool_names contains name if {
 	written.transport == "sandboxed_exec"
 	not terms.is_glob(name)
 	not contains(name, "/")
+
+	# tollhouse.yaml switches these on.
+	not name in {"execute_code", "search_tools"}
 }
 
 # METADATA

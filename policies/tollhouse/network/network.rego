@@ -52,6 +52,7 @@ _is_internal(granted) if {
 }
 
 _destination_refusals contains reason if {
+	not contract.is_code_mode
 	some destination in input.destinations
 	not _permits(destination)
 	reason := concat("", [

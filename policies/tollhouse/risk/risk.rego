@@ -22,6 +22,9 @@ tier := "low" if {
 _claimed := array.concat([_declared], [object.get(signal, "tier", "high") |
 	some signal in input.tool.signals
 	signal.source == "arguments"
+
+	# What a program does is decided call by call, not from its text.
+	not contract.is_code_mode
 ])
 
 _declared := contract.terms.tier if {

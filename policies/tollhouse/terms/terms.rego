@@ -14,6 +14,7 @@ prepared := {
 	"unlisted": unlisted,
 	"globs": globs,
 	"internal_hosts": internal_hosts,
+	"withholds": withholds,
 }
 
 # METADATA

@@ -5,17 +5,24 @@ from typing import Annotated, Any, Self
 
 from pydantic import AwareDatetime, Field, JsonValue, model_validator
 
-from tollhouse.config.values import HttpUrl
+from tollhouse.config.values import Count, HttpUrl
 from tollhouse.config.yaml_file import Section, mistake
 from tollhouse.errors import UsageError
 from tollhouse.policy import Offers
-from tollhouse.policy.contracts import Name, Names
+from tollhouse.policy.contracts import CODE_MODE_TOOLS, Name, Names
 from tollhouse.policy.pins import Pin
 from tollhouse.principal import LOCAL_AGENT
 from tollhouse.risk import ToolProfile, address_of, destinations_in, pin_of
 
 # For a tool whose upstream nothing names.
 _SOME_UPSTREAM = "upstream"
+
+
+class DescribedRun(Section):
+    """For a call that a program makes."""
+
+    call: Count = 1
+    speculative: bool = False
 
 
 class DescribedCall(Section):
@@ -32,6 +39,7 @@ class DescribedCall(Section):
     claims: dict[str, JsonValue] = {}
     labels: Names = []
     environment: Name = "production"
+    run: DescribedRun | None = None
     time: Annotated[AwareDatetime, Field(default_factory=lambda: datetime.now(UTC))]
 
     @model_validator(mode="after")
@@ -60,6 +68,8 @@ class Inputs:
             "principal": call.model_dump(include={"subject", "groups", "claims", "labels"}),
             "destinations": destinations_in({"uri": call.resource} if call.resource else call.arguments),
         }
+        if call.run:
+            common |= {"parent": "0" * 32, "run": call.run.model_dump()}
         if call.tool:
             return {"method": "tools/call", **common, **self._of_tool(call, call.tool)}
         if call.resource:
@@ -96,7 +106,7 @@ class Inputs:
         upstream, slash, name = written.partition("/")
         if slash:
             return upstream, name
-        if written in self._offers.sandboxed:
+        if written in self._offers.sandboxed or written in CODE_MODE_TOOLS:
             return None, written
         split = (known.partition("/") for known in self._names)
         upstreams = sorted(

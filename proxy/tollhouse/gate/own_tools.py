@@ -87,7 +87,7 @@ class SandboxedTool:
             network=decision.network,
             filesystem=decision.filesystem,
             timeout_seconds=decision.timeout_seconds,
-            limits=Limits(**asdict(decision.limits)),
+            limits=Limits(**{k: v for k, v in asdict(decision.limits).items() if k != "calls"}),
             retention=decision.retention,
             variables=dict(call.credentials),
             internal=self._offers.internal,

@@ -28,6 +28,8 @@ IMPLIED_RUNTIMES = {
     "execute_code": "javascript",
 }
 
+CODE_MODE_TOOLS = ("execute_code", "search_tools")
+
 _TOOL_KEYS = ("runtime", "description", "input_schema", "argv")
 _PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w-]*)\}")
 _RATE_UNITS = ("second", "minute", "hour", "day")
@@ -123,6 +125,7 @@ class Limits(_Written):
     processes: Limit | None = None
     output_kb: Limit | None = None
     disk_mb: Limit | None = None
+    calls: Limit | None = Field(None, description="How many calls one run of `execute_code` may make.")
 
 
 class Logging(_Written):
@@ -300,7 +303,9 @@ def _check_name(name: str, contract: Contract) -> None:
         raise mistake("the only wildcards in a name are * and ?", *where)
     if name.startswith("/") or name.endswith("/"):
         raise mistake("expected a tool's name, or upstream/tool", *where)
-    if contract.transport != "sandboxed_exec":
+    if name in CODE_MODE_TOOLS and (keys := contract.model_fields_set.intersection(_TOOL_KEYS[1:])):
+        raise mistake(f"{name} is code mode's tool; give yours another name", *where, min(keys))
+    if contract.transport != "sandboxed_exec" or name == "search_tools":
         return
     if "/" in name:
         raise mistake("a sandboxed tool has no upstream; remove the part up to the slash", *where)

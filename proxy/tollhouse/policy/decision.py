@@ -42,6 +42,8 @@ class Limits(_Answer, frozen=True):
     processes: Count | None = None
     output_kb: Count | None = None
     disk_mb: Count | None = None
+    # For `execute_code`.
+    calls: Count | None = None
 
 
 class Logging(_Answer, frozen=True):
