@@ -1,10 +1,13 @@
 """tollhouse.yaml as people write and save it."""
 
+import re
 from pathlib import Path
 
 import pytest
 
+from tests.conftest import ROOT
 from tollhouse.config.loading import DEFAULT_FILE, load_config, stored_state_configs
+from tollhouse.config.models import LimitsConfig
 from tollhouse.errors import UsageError
 
 EXAMPLE = """\
@@ -24,6 +27,7 @@ auth:
   tokens:
     - {subject: build-agent, groups: [agents], from: {env: AGENT_TOKEN}}
     - {subject: on-call, groups: [approvers, manager], from: {file: /run/keys/on-call}}
+  oidc: {issuer: "https://id.example.com", audience: tollhouse}
 secrets:
   service_account_helpdesk:
     from: {env: HELPDESK_TOKEN}
@@ -31,6 +35,7 @@ secrets:
 approvals: {hold_seconds: 45, expire_seconds: 900}
 store: {url: "postgresql://…"}
 executor: {kind: auto}
+code_mode: {enabled: true}
 audit: {dir: audit, key: signing-key.pem, sync: writes}
 """
 
@@ -118,6 +123,9 @@ def test_variables_in_paths(load, tmp_path):
         ("listen: 0.0.0.0:8080", ":1: listen: an address beyond loopback needs 'auth'"),
         ("state_dir: ~no-such-user/state", ":1: state_dir: the home folder ~no-such-user is not known"),
         ("limits: {sessions: 0}", ":1: limits.sessions: Input should be greater than 0"),
+        ("version: '1'", ":1: version: Input should be 1; write a number without quotes"),
+        ("version:\xa01\nadmin: a:1", ":2: not valid YAML: this line or the one before has a no-break space"),
+        ("```yaml\nversion: 1\n```", ":1: not valid YAML: remove the lines with ```"),
         ("- listen", ":1: expected keys and values here"),
         (b"environment: caf\xe9", ": not UTF-8 text"),
         ("a: " + "[" * 60 + "]" * 60, ": values are nested more than 50 deep"),
@@ -130,6 +138,15 @@ def test_a_mistake_is_named(load, tmp_path, text, expected):
         load(text)
     assert str(refusal.value).startswith(f"{tmp_path / 'tollhouse.yaml'}{expected}")
     assert "hunter2" not in str(refusal.value)
+
+
+def test_the_manual_states_each_limit():
+    manual = (ROOT / "docs" / "operations.md").read_text()
+    stated = {
+        key: int(value.replace(",", ""))
+        for key, value in re.findall(r"\| `limits\.(\w+)` \| ([\d,]+)", manual)
+    }
+    assert stated == LimitsConfig().model_dump()
 
 
 def test_a_missing_file_says_what_to_do(tmp_path, monkeypatch):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import sys
@@ -79,12 +80,9 @@ def test_the_others_serve_beside_dead_and_mute_upstreams(tollhouse):
     [("dead", "Connection refused"), ("missing", "No such file or directory: no-such-program")],
 )
 def test_a_call_to_a_dead_upstream_says_why(tollhouse, upstream, cause):
-    def reasons():
-        facts = facts_of(client_of(tollhouse, upstream).call("echo"))
-        assert (facts["status"], facts["side_effect"]) == ("unavailable", "none")
-        return facts["reasons"][0]
-
-    assert cause in reasons()
+    facts = facts_of(client_of(tollhouse, upstream).call("echo"))
+    assert (facts["status"], facts["side_effect"]) == ("unavailable", "none")
+    assert cause in facts["reasons"][0]
 
 
 @pytest.mark.parametrize("upstream", ["noisy", "web"])
@@ -109,7 +107,7 @@ def test_a_flood_for_a_client_that_does_not_read_holds_up_nobody(
 def test_a_flood_on_stderr_is_cut(tollhouse):
     before = len(tollhouse.log)
     assert text_of(client_of(tollhouse, "noisy").call("shout", text="noise\n" * 500_000)) == "done"
-    assert tollhouse.events("stderr is left out")
+    wait_for(lambda: tollhouse.events("stderr is left out"))
     assert len(tollhouse.log) - before < 2 * MB
 
 
@@ -123,7 +121,9 @@ def test_a_crashed_server_is_started_again_within_the_session(tollhouse):
 
 def test_a_server_that_cannot_start_is_tried_less_and_less_often(tollhouse):
     client = client_of(tollhouse, "stillborn")
-    wait_for(lambda: "can be started again in" in str(client.call("echo")))
+    wait_for(
+        lambda: re.search(r"exited with status 1, .* can be started again in \d+ s", str(client.call("echo")))
+    )
     before = (tollhouse.folder / "starts").stat().st_size
     assert {status_of(client.call("echo")) for _ in range(5)} == {"unavailable"}
     assert (tollhouse.folder / "starts").stat().st_size - before <= 2
@@ -154,6 +154,7 @@ def test_processes_past_the_limit_are_refused(tollhouse):
     with pytest.raises(AssertionError, match=r"already runs 2 processes \(limits.processes\)"):
         opened.extend(client_of(tollhouse, "good").open(roots={}) for _ in range(3))
     pids = [int(text_of(client.call("pid"))) for client in opened]
+    assert pids
     for client in opened:
         client.close()
     wait_until_gone(pids)

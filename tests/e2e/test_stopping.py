@@ -4,6 +4,7 @@ import http.client
 import itertools
 import json
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -31,6 +32,7 @@ from tests.e2e.faults import (
     wait_until_gone,
 )
 from tests.e2e.harness import Tollhouse, facts_of, wait_for
+from tollhouse.wire.protocol import CAPABILITIES_KEY, STATELESS_VERSION, SUBSCRIPTION_KEY, VERSION_KEY
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs bubblewrap, or a subreaper")
 
@@ -188,13 +190,18 @@ def test_on_stdio_sigterm_drains_and_a_second_one_hurries(journal, tmp_path):
         for name in ("go", "never"):
             client.send(call("wait", until=str(tmp_path / name), mark="running"))
         journal.wait_for("running", 2)
+        meta = {VERSION_KEY: STATELESS_VERSION, CAPABILITIES_KEY: {}}
+        listening = client.send(request("subscriptions/listen", notifications={}, _meta=meta))
+        assert client.read()["method"] == "notifications/subscriptions/acknowledged"
         client.process.terminate()
         wait_for(lambda: tollhouse.events("stopping"))
         assert "shutting down" in client.call("echo")["error"]["message"]
         (tmp_path / "go").touch()
         assert text_of(client.read()) == "x"
         client.process.terminate()
-        assert "shutting down" in client.read()["error"]["message"]
+        cut_off, completed = sorted((client.read(), client.read()), key=lambda reply: reply["id"])
+        assert "shutting down" in cut_off["error"]["message"]
+        assert completed["result"] == {"resultType": "complete", "_meta": {SUBSCRIPTION_KEY: listening}}
         assert client.process.wait(40) == 0
     assert is_closed(tollhouse)
 
@@ -210,13 +217,28 @@ def test_a_client_that_reads_neither_output_nor_log_cannot_keep_it_from_stopping
     assert is_closed(tollhouse)
 
 
+@linux_only
+def test_it_starts_with_a_closed_log_and_few_descriptors(journal):
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+
+    def meagre():
+        os.close(2)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, hard))
+
+    with on_stdio(tollhouse_for(journal), preexec_fn=meagre) as client:
+        assert resource.prlimit(client.process.pid, resource.RLIMIT_NOFILE)[0] == min(hard, 65_536)
+        assert text_of(client.call("shout", text="unheard")) == "done"
+        client.process.stdin.close()
+        assert client.process.wait(40) == 0
+
+
 def test_it_stops_when_its_output_is_closed(journal):
-    def as_node_leaves_them():
+    def non_blocking():
         for descriptor in (0, 1):
             os.set_blocking(descriptor, False)
 
     tollhouse = tollhouse_for(journal)
-    with on_stdio(tollhouse, stderr=subprocess.PIPE, preexec_fn=as_node_leaves_them) as client:
+    with on_stdio(tollhouse, stderr=subprocess.PIPE, preexec_fn=non_blocking) as client:
         client.process.stderr.close()
         assert status_of(client.call("crash")) == "unavailable"
         assert len(text_of(client.call("big", size=MB))) == MB

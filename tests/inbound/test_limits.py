@@ -190,13 +190,14 @@ def test_a_stalled_reader_is_dropped_but_not_a_slow_tool(impatient, tmp_path):
 
 
 def test_sessions_are_limited_and_idle_ones_end(impatient):
-    attended = [HttpClient(impatient.url).open() for _ in range(2)]
-    streams = [each.send(None, "GET").getresponse() for each in attended]
-    idle = HttpClient(impatient.url).open(roots={})
+    clients = (HttpClient(impatient.url).open(roots={}) for _ in range(3))
+    (idle, leaving), *others = [(each, each.send(None, "GET")) for each in clients]
+    attended, streams = [each for each, _ in others], [stream.getresponse() for _, stream in others]
     pid = int(text_of(idle.call("pid")))
     status, text = HttpClient(impatient.url).exchange(hello())
     assert (status, "3 sessions (limits.sessions)" in text) == (503, True)
 
+    leaving.close()
     wait_until_gone([pid])
     assert idle.exchange(request("ping"))[0] == 404
     for each in (*attended, HttpClient(impatient.url).open()):

@@ -151,7 +151,7 @@ def _admin_app(tollhouse: Tollhouse) -> ASGIApp:
 
 
 def _fill_standard_descriptors() -> None:
-    """If one was closed, a file of ours would get its number, and with it the log or the client's messages."""
+    """If one was closed, a file of ours would get its number, and with it the log."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)

@@ -123,6 +123,10 @@ def _parse(path: Path) -> tuple[yaml.Node | None, Any]:
         cause = f"{error.context or ''} {error.problem}".strip()
         if text.lstrip(b" ").startswith(b"\t"):
             cause = "indent with spaces, not tabs"
+        elif text.startswith(b"```"):
+            cause = "remove the lines with ```"
+        elif "\N{NO-BREAK SPACE}".encode() in b"".join(data.splitlines()[max(line - 2, 0) : line]):
+            cause = "this line or the one before has a no-break space; type an ordinary one"
         elif "flow" in cause and b"${" in text:
             cause = "inside { } or [ ], put a value that has ${NAME} in quotes"
         raise UsageError(f"{path}:{line}: not valid YAML: {cause}") from None
@@ -167,16 +171,22 @@ def _check_keys(path: Path, root: yaml.Node) -> None:
 
 
 def _describe(path: Path, root: yaml.Node | None, problem: ErrorDetails) -> str:
-    line, keys, _ = _locate(root, (*problem["loc"], *problem.get("ctx", {}).get("path", ())))
+    line, keys, node = _locate(root, (*problem["loc"], *problem.get("ctx", {}).get("path", ())))
     message = problem["msg"].removeprefix("Value error, ")
     if problem["type"] == "missing":
         message = f"the key {problem['loc'][-1]!r} is required"
     elif problem["type"] in ("model_type", "dict_type"):
         message = "expected keys and values here"
+    elif problem["type"] in ("int_type", "float_type", "literal_error") and _is_quoted_number(node):
+        message += "; write a number without quotes"
     elif problem["type"] == "list_type":
         message = "expected a list, such as [first, second]"
     where = ".".join(key if key.isprintable() else repr(key) for key in keys)
     return f"{path}:{line}: {where + ': ' if where else ''}{message}"
+
+
+def _is_quoted_number(node: yaml.Node | None) -> bool:
+    return isinstance(node, yaml.ScalarNode) and bool(node.style) and node.value.replace(".", "").isdigit()
 
 
 def _locate(node: yaml.Node | None, location: Sequence[str | int]) -> tuple[int, list[str], yaml.Node | None]:

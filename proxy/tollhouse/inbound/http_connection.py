@@ -47,7 +47,7 @@ class HttpConnection(HttpToolsProtocol):
             except httptools.HttpParserUpgrade as upgrade:
                 data = self._without_upgrade() + data[upgrade.args[0] :]
             except httptools.HttpParserError:
-                return self._refuse(400, "This is not a valid HTTP/1.1 request; the port does not speak TLS")
+                return self._refuse(400, "This is not a valid HTTP/1.1 request")
         return None
 
     def _without_upgrade(self) -> bytes:
@@ -113,7 +113,9 @@ class HttpConnection(HttpToolsProtocol):
         self.flow.resume_reading()
         if not self.transport.is_closing():
             self.transport.write(f"{head}\r\n{text}\n".encode())
-            self.transport.write_eof()
+            # TLS has no half-close.
+            if self.transport.can_write_eof():
+                self.transport.write_eof()
         return None
 
     def _check_progress(self) -> None:

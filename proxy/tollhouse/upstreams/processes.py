@@ -5,6 +5,8 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
+from functools import partial
+from typing import NamedTuple
 
 from tollhouse.config.models import LimitsConfig
 from tollhouse.errors import Unavailable
@@ -23,20 +25,26 @@ _WAIT_SECONDS = 1
 _EVICT_AFTER_SECONDS = 60
 
 
+class _Crashes(NamedTuple):
+    in_a_row: int = 0
+    last: float = 0
+    what: str = ""
+
+
 class Processes:
     def __init__(self, name: str, launcher: Launcher, limits: LimitsConfig) -> None:
         self._name = name
         self._launcher = launcher
         self._limits = limits
         self._running: set[StdioLink] = set()
-        # How many, and when the last was. By subject, so that one principal cannot lock out another.
-        self._crashes: dict[str, tuple[int, float]] = {}
+        # By subject, so that one principal cannot lock out another.
+        self._crashes: dict[str, _Crashes] = {}
 
     async def start(self, subject: str, sink: Sink, *, shared: bool) -> StdioLink:
         await self._back_off(subject)
         self._make_room()
         link = StdioLink(self._name, self._launcher(subject), self._limits.message_bytes, sink, shared=shared)
-        link.on_crash = lambda: self._count_crash(subject, link)
+        link.on_crash = partial(self._count_crash, subject, link)
         self._running.add(link)
         link.life.add_done_callback(lambda _: self._running.discard(link))
         try:
@@ -46,22 +54,24 @@ class Processes:
             raise
         return link
 
-    def _count_crash(self, subject: str, link: StdioLink) -> None:
+    def _count_crash(self, subject: str, link: StdioLink, what: str) -> None:
         now = time.monotonic()
         self._crashes = {
-            key: crash for key, crash in self._crashes.items() if now - crash[1] < _FORGET_SECONDS
+            key: crash for key, crash in self._crashes.items() if now - crash.last < _FORGET_SECONDS
         }
-        count, _ = self._crashes.get(subject, (0, now))
-        self._crashes[subject] = (count + 1 if now - link.started_at < _STEADY_SECONDS else 1, now)
+        before = self._crashes.get(subject, _Crashes()).in_a_row
+        self._crashes[subject] = _Crashes(
+            before + 1 if now - link.started_at < _STEADY_SECONDS else 1, now, what
+        )
 
     async def _back_off(self, subject: str) -> None:
-        count, last = self._crashes.get(subject, (0, 0))
+        count, last, what = self._crashes.get(subject, _Crashes())
         if count < 2:
             return
         remaining = last + min(2 ** min(count, 10) / 16, _MAX_BACK_OFF_SECONDS) - time.monotonic()
         if remaining > _WAIT_SECONDS:
             raise Unavailable(
-                f"upstream {self._name!r} has exited {count} times in a row; "
+                f"upstream {self._name!r} {what}, and has failed {count} times in a row; "
                 f"it can be started again in {math.ceil(remaining)} s"
             )
         await asyncio.sleep(remaining)

@@ -29,7 +29,7 @@ class StdioLink(Multiplexer):
     ) -> None:
         super().__init__(name, sink, shared=shared)
         self.started_at = self.used_at = time.monotonic()
-        self.on_crash: Callable[[], None] = lambda: None
+        self.on_crash: Callable[[str], None] = lambda what: None
         self._limit = limit
         self._stdin: asyncio.StreamWriter | None = None
         self._started = asyncio.Event()
@@ -77,12 +77,12 @@ class StdioLink(Multiplexer):
         exiting = self._chores.start(process.wait())
         await asyncio.wait((reading, exiting), return_when=asyncio.FIRST_COMPLETED)
         # Its last answer may still be in the pipe, or its status not yet known.
-        await asyncio.wait((reading, exiting), timeout=0.5)
+        await asyncio.wait((reading, exiting), timeout=0.5 if exiting.done() else 2)
         self._crash(_ending(exiting.result()) if exiting.done() else "closed its output")
 
     def _crash(self, what: str) -> None:
         if self.alive:
-            self.on_crash()
+            self.on_crash(what)
             log.warning(f"the server {what}", upstream=self.name)
             self._end(f"upstream {self.name!r} {what}")
         self._stop.set()
