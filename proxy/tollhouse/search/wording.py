@@ -1,0 +1,54 @@
+"""The words of a tool that a search looks at."""
+
+import re
+from collections.abc import Mapping
+from itertools import islice
+from typing import Any, NamedTuple
+
+Document = tuple[str, str, Mapping[str, Any]]
+"""An upstream's name, a tool's name, and the tool's definition."""
+
+# Upstreams write the definitions, so what one can cost is bounded.
+MOST_CHARACTERS = 2000
+_MOST_PARAMETERS = 50
+_WORD_BOUNDARY = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+
+
+class Wording(NamedTuple):
+    upstream: str
+    name: str
+    description: str
+    parameters: str
+
+
+def words(text: str) -> list[str]:
+    return re.findall(r"[^\W_]+", text[:MOST_CHARACTERS].lower())
+
+
+def wording_of(document: Document) -> Wording:
+    upstream, name, definition = document
+    title = _text(definition, "title") or _text(definition.get("annotations"), "title")
+    return Wording(
+        _spaced(upstream),
+        _spaced(name),
+        f"{title} {_text(definition, 'description')}".strip(),
+        _parameters(definition.get("inputSchema")),
+    )
+
+
+def _spaced(identifier: str) -> str:
+    return " ".join(words(_WORD_BOUNDARY.sub(" ", identifier[:MOST_CHARACTERS])))
+
+
+def _text(holder: Any, key: str) -> str:
+    value = holder.get(key) if isinstance(holder, Mapping) else None
+    # JSON can hold half of a surrogate pair, which neither SQLite nor the tokenizer takes.
+    return value[:MOST_CHARACTERS].encode(errors="replace").decode() if isinstance(value, str) else ""
+
+
+def _parameters(schema: Any) -> str:
+    properties = schema.get("properties") if isinstance(schema, Mapping) else None
+    if not isinstance(properties, Mapping):
+        return ""
+    listed = islice(properties.items(), _MOST_PARAMETERS)
+    return " ".join(f"{_spaced(name)} {_text(each, 'description')}" for name, each in listed)
