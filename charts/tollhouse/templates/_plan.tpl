@@ -1,0 +1,65 @@
+{{/* What follows from the values, as YAML. Every other template reads it, so each of them runs the checks. */}}
+{{- define "tollhouse.plan" -}}
+{{- $config := .Values.config -}}
+{{- $policy := .Values.policy -}}
+{{- $listen := $config.listen | default (eq .Values.shape "agent" | ternary "127.0.0.1:8080" "0.0.0.0:8080") -}}
+{{- $admin := $config.admin | default "0.0.0.0:8081" -}}
+{{- $loopback := `^(?i)(127\.|localhost:|\[::1\])` -}}
+
+{{- $sources := list -}}
+{{- range $key, $given := dict "files" $policy.files "existingConfigMap" $policy.existingConfigMap "git" $policy.git.repo "bundle" $policy.bundle.url -}}
+  {{- if $given }}{{ $sources = append $sources $key }}{{ end -}}
+{{- end -}}
+{{- $starter := not (or $sources $config.upstreams $config.policy) -}}
+{{- $source := first $sources | default (not $config.policy | ternary "files" "config") -}}
+{{- $several := or .Values.autoscaling.enabled (gt (int .Values.workload.replicas) 1) -}}
+{{- $drain := dig "drain_seconds" 25 ($config.limits | default dict) | ceil | int -}}
+
+{{- if gt (len $sources) 1 -}}
+  {{- fail (printf "policy: give one source, not %s" (join " and " $sources)) -}}
+{{- end -}}
+{{- if and $config.policy (or $sources (eq $policy.engine "server")) -}}
+  {{- fail "config.policy is for a policy that the chart does not manage; give either it or `policy`" -}}
+{{- end -}}
+{{- if and $policy.bundle.url (not $policy.bundle.publicKey) -}}
+  {{- fail "policy.bundle.url needs policy.bundle.publicKey" -}}
+{{- end -}}
+{{- if and $starter (not .Values.executor.enabled) (not (dig "kind" "" ($config.executor | default dict))) -}}
+  {{- fail "there is nothing to serve: give config.upstreams or a policy" -}}
+{{- end -}}
+{{- if and .Values.executor.enabled (dig "kind" "" ($config.executor | default dict)) -}}
+  {{- fail "config.executor.kind replaces the chart's executor container; set executor.enabled to false" -}}
+{{- end -}}
+{{- if regexMatch $loopback $admin -}}
+  {{- fail "config.admin is on loopback, where the kubelet's probes cannot reach it" -}}
+{{- end -}}
+{{- if and $several (not (dig "url" "" ($config.store | default dict))) -}}
+  {{- fail "several replicas need config.store.url, or each would have its own approvals, rate limits and labels" -}}
+{{- end -}}
+{{- if and (eq .Values.shape "gateway") (or .Values.workload.containers (not .Values.workload.create)) -}}
+  {{- fail "a gateway is a pod of its own; beside other containers, set shape to server or agent" -}}
+{{- end -}}
+{{- if and (ne .Values.shape "gateway") .Values.workload.create (not .Values.workload.containers) -}}
+  {{- fail (printf "shape %s needs workload.containers, or workload.create: false in a parent chart" .Values.shape) -}}
+{{- end -}}
+{{- if and (not .Values.workload.create) (or .Values.workload.containers .Values.persistence.enabled .Values.autoscaling.enabled) -}}
+  {{- fail "with workload.create: false, workload.containers, persistence and autoscaling are the parent chart's" -}}
+{{- end -}}
+{{- if and .Values.nativeSidecars (semverCompare "<1.29.0-0" .Capabilities.KubeVersion.Version) -}}
+  {{- fail "native sidecars need Kubernetes 1.29; set nativeSidecars to false" -}}
+{{- end -}}
+
+{{- /* Endpoints take a moment to leave every node, and until then new connections arrive. */ -}}
+{{- $unlisting := 5 -}}
+{{- dict
+  "listen" $listen "admin" $admin
+  "mcpPort" (splitList ":" $listen | last | int) "adminPort" (splitList ":" $admin | last | int)
+  "exposed" (not (regexMatch $loopback $listen))
+  "source" $source "starter" $starter "several" $several
+  "generatesTokens" (not $config.auth)
+  "opa" (eq $policy.engine "server")
+  "folder" (has $source (list "files" "existingConfigMap" "git"))
+  "unlisting" $unlisting "drained" (add $unlisting $drain)
+  "grace" (add $unlisting $drain $drain 15)
+  | toYaml -}}
+{{- end -}}
