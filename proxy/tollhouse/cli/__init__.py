@@ -7,6 +7,7 @@ import click
 from tollhouse.cli.approvals import approvals
 from tollhouse.cli.audit import audit
 from tollhouse.cli.classify import classify
+from tollhouse.cli.console import console
 from tollhouse.cli.executor import executor
 from tollhouse.cli.init import init
 from tollhouse.cli.labels import labels
@@ -43,5 +44,6 @@ main.add_command(audit)
 main.add_command(policy)
 main.add_command(classify)
 main.add_command(approvals)
+main.add_command(console)
 main.add_command(labels)
 main.add_command(executor)
