@@ -58,17 +58,12 @@ def stops_for(upstream):
 
 
 @pytest.mark.parametrize("era", ERAS)
-@pytest.mark.parametrize("upstream", [*UPSTREAMS, "stdio-both"])
+@pytest.mark.parametrize("upstream", [*UPSTREAMS, pytest.param("stdio-both", marks=pytest.mark.heavy)])
 async def test_a_client_on_http(tollhouse, direct, upstream, era):
     await assert_same(Tour(f"{tollhouse.url}/{upstream}", era), direct, stops_for(upstream))
 
 
-QUICK = {
-    ("both", "stateless"),
-    ("stdio-session", "session"),
-    ("session", "stateless"),
-    ("stateless", "session"),
-}
+QUICK = {("both", "stateless"), ("stdio-session", "session")}
 
 
 @pytest.mark.parametrize(

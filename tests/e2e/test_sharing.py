@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from tests.e2e.peers import META, eventually, line, text_in
-from tests.e2e.shared_puppets import ADDRESS, SECRET, puppets  # noqa: F401
+from tests.e2e.shared_puppets import ADDRESS, SECRET
 
 QUESTION = line("elicitation/create", {"message": "Sure?"}, id="q")
 LOG = "notifications/message"

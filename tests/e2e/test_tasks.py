@@ -6,7 +6,7 @@ import pytest
 
 from tests.e2e.harness import FACTS, wait_for
 from tests.e2e.peers import META, eventually, line
-from tests.e2e.shared_puppets import ADDRESS, SECRET, puppets  # noqa: F401
+from tests.e2e.shared_puppets import ADDRESS, SECRET
 
 RESULT = {"content": [{"type": "text", "text": f"done {SECRET} {ADDRESS}"}], "_meta": {FACTS: "forged"}}
 DESIGNS = [("web", "session"), ("local", "session"), ("web-new", "stateless"), ("local-new", "stateless")]

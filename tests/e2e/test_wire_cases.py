@@ -26,7 +26,10 @@ EVERY_KIND = ["sse", "json", "stateless", "stdio", "stdio-stateless"]
 @pytest.fixture(scope="module")
 def config():
     with http_server(python_server("puppet.py", "http")) as base:
-        upstreams = {named(each): {"url": f"{base}/{each}"} for each in (*FRAMINGS, "blank-cursor", "fussy")}
+        upstreams = {
+            named(each): {"url": f"{base}/{each}"}
+            for each in (*FRAMINGS, "blank-cursor", "fussy", "moody", "fickle")
+        }
         upstreams |= {"stdio": puppet_command(), "stdio-stateless": puppet_command("stateless")}
         secret = {"from": {"env": "WIRE_SECRET"}, "to": {"upstream": "sse", "header": "X-Key"}}
         yield {"upstreams": upstreams, "secrets": {"key": secret}}
@@ -264,6 +267,28 @@ async def test_a_header_that_contradicts_the_body_is_refused(tollhouse, lie):
 async def test_the_stateless_era_lacks_the_methods_of_sessions(tollhouse, upstream, method):
     async with HttpPeer(f"{tollhouse.url}/{upstream}", "stateless") as peer:
         assert ((await peer.ask(method))["error"]["code"], peer.status) == (-32601, 404)
+
+
+async def recovers(peer):
+    async def succeeds():
+        return "result" in (reply := await peer.call("say")) and facts_of(reply)["status"] == "success"
+
+    return await eventually(succeeds)
+
+
+async def test_a_refused_greeting_is_tried_again(tollhouse):
+    async with HttpPeer(f"{tollhouse.url}/moody", "stateless", {"roots": {}}) as peer:
+        assert "Not yet" in text_in(await peer.call("say"))
+        assert await recovers(peer)
+
+
+async def test_an_upstream_may_be_replaced_by_one_of_the_other_era(tollhouse):
+    async with HttpPeer(f"{tollhouse.url}/fickle", "stateless") as peer:
+        for stateless in (True, False):
+            await peer.call("forget", {"stateless": stateless})
+            assert await recovers(peer)
+            last = (await peer.upstream_heard("tools/call"))[-1]
+            assert ("mcp-session-id" not in last["headers"]) == stateless
 
 
 @pytest.mark.heavy

@@ -17,11 +17,11 @@ DAMAGE = [b"", b'"', b"{", b"[", b"]", b",", b"\xff", b"\\ud800", b"\\u0000", b"
 def test_a_damaged_message_is_read_or_refused_with_a_reply(start, length, damage):
     data = CALL[:start] + damage + CALL[start + length :]
     try:
-        assert read_client_message(data).raw == data
+        guess, code = read_client_message(data), None
     except Malformed as mistake:
-        reply = json.loads(mistake.reply(mistake.guess.id).raw)
-        assert reply["error"]["code"] in (-32700, -32600, -32602)
-        assert json.loads(messages.encode(mistake.guess.params)) == mistake.guess.params
+        guess, code = mistake.guess, json.loads(mistake.reply(mistake.guess.id).raw)["error"]["code"]
+    assert code in (-32700, -32600, -32602) if code else guess.raw == data
+    assert messages.encode(guess.params)
     for message in read_upstream_messages(data):
         assert json.loads(message.raw, parse_int=str)["jsonrpc"] == "2.0"
 

@@ -33,7 +33,7 @@ class Connection:
         self._channel: Channel | None = None
         self._greeted: Greeted | None = None
         self._opening = asyncio.Lock()
-        self._listening = self._closed = False
+        self._listening = self._closed = self._doubting = False
 
     @property
     def stateless(self) -> bool:
@@ -78,9 +78,26 @@ class Connection:
         except Unavailable:
             if not self._closed:
                 self.upstream.is_up = False
+                self._doubt_era()
             raise
         self.upstream.is_up = True
+        if reply.http_status == 400:
+            self._doubt_era()
         return reply
+
+    def _doubt_era(self) -> None:
+        """A client with a session can open another. Those without one would stay on the wrong channel."""
+        if self.stateless and self._channel and self.upstream.config.url and not self._doubting:
+            self._doubting = True
+            self._chores.start(self._check_era(self._channel))
+
+    async def _check_era(self, channel: Channel) -> None:
+        try:
+            if await self.upstream.still_speaks_stateless(self._client) == isinstance(channel, SessionBridge):
+                self._channel = None
+                await channel.close()
+        finally:
+            self._doubting = False
 
     async def pages(self, request: Message, headers: Mapping[str, str] | None = None) -> Pages:
         async def ask(page: Message) -> Message:

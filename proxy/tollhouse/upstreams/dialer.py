@@ -17,6 +17,7 @@ from tollhouse.wire.messages import Message
 _PROBE_SECONDS = 10
 _SPARE_SECONDS = 60
 _SESSION_ONLY_SECONDS = 300
+_DOUBT_SECONDS = 1
 
 OWN_META = {
     protocol.VERSION_KEY: protocol.STATELESS_VERSION,
@@ -78,6 +79,14 @@ class Dialer:
             if not self._stateless and (stale or ask_again):
                 self._stateless = await self._probe(subject)
                 self._probed_at = time.monotonic()
+            return self._stateless
+
+    async def probe_again(self, subject: str) -> bool:
+        """After a failure, which may mean that the upstream was replaced by one of the other era."""
+        async with self._probing:
+            if self._probed_at is None or time.monotonic() - self._probed_at > _DOUBT_SECONDS:
+                self._probed_at = time.monotonic()
+                self._stateless = await self._probe(subject)
             return self._stateless
 
     async def _probe(self, subject: str) -> bool:

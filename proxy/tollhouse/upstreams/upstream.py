@@ -55,6 +55,9 @@ class Upstream:
     async def speaks_stateless(self, client: Client, *, ask_again: bool = False) -> bool:
         return await self._dialer.speaks_stateless(self._subject(client), ask_again=ask_again)
 
+    async def still_speaks_stateless(self, client: Client) -> bool:
+        return await self._dialer.probe_again(self._subject(client))
+
     def seat(self, client: Client, hello: Message | None, on_new_link: Callable[[], None]) -> Seat:
         """Without `hello`, on a line of the stateless era."""
         subject = self._subject(client)

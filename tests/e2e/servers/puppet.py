@@ -1,11 +1,11 @@
-"""A server that says, byte for byte, what a call's arguments tell it to. It uses no SDK, so it starts at once.
+"""A server that says, byte for byte, what a call tells it to. It uses no SDK, so it starts at once.
 
 puppet.py stdio OPTIONS
 puppet.py http PORT         at /OPTIONS
 
 OPTIONS is a comma-separated list. It is a server of the session era with SSE replies, but for:
-stateless, json, charset, batch, crlf, cr, tight, primed, trickle (SSE in pieces), fussy (HTTP 500 for a request
-without a session), blank-cursor, and name=NAME for what it calls itself and its resources.
+stateless, json, charset, batch, crlf, cr, tight, primed, trickle (SSE in pieces), fussy (HTTP 500 without
+a session), moody (refuses its first client with roots), blank-cursor, and name=NAME.
 """
 
 import contextlib
@@ -90,6 +90,8 @@ class Puppet:
         capabilities = {"tools": changing, "prompts": changing, "resources": changing, "logging": {}}
         greeting = {"capabilities": capabilities, "instructions": f"Be kind to {self.name}."}
         if method == "initialize":
+            if "roots" in params["capabilities"] and self.options.pop("moody", None) is not None:
+                raise Refusal(-32603, "Not yet")
             capabilities["tasks"] = {"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}}
             server = {"name": self.name, "version": "1"}
             return greeting | {"protocolVersion": params["protocolVersion"], "serverInfo": server}
@@ -148,6 +150,7 @@ class Puppet:
             )
         if name == "forget":
             self.sessions.clear()
+            self.stateless = arguments.get("stateless", self.stateless)
         if name == "release":
             self.latch(arguments["key"]).set()
         return self.say(arguments, params, send)
@@ -284,6 +287,8 @@ class Handler(BaseHTTPRequestHandler):
         if json.loads(raw).get("method") == "initialize" and not puppet.stateless:
             self.session = uuid.uuid4().hex
             puppet.sessions.add(self.session)
+        if not (puppet.stateless or self.session or "fussy" in puppet.options):
+            return self.whole(400)
         if "fussy" in puppet.options and not self.session:
             return self.whole(500)
         earlier, as_json = [], puppet.options.keys() & {"json", "charset", "batch"}
