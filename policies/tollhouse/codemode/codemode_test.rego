@@ -1,6 +1,6 @@
-package tollhouse.codemode_test
+package codemode_test
 
-import data.tollhouse.decision
+import data.tollhouse
 
 _own(name) := {
 	"method": "tools/call",
@@ -23,31 +23,31 @@ _inner(tier, number, speculative) := {
 
 test_without_a_contract_they_run_whatever_their_text_says[name] if {
 	some name in ["execute_code", "search_tools"]
-	given := decision with input as _own(name) with data.unlisted as "deny"
+	given := tollhouse.decision with input as _own(name) with data.unlisted as "deny"
 	[given.effect, given.tier, given.timeout_seconds, given.labels] == ["allow", "low", 30, []]
 }
 
 test_an_upstreams_tool_of_that_name_gets_no_favour if {
 	call := object.union(_own("execute_code"), {"upstream": "desk"})
-	decision.effect == "approve" with input as call
+	tollhouse.decision.effect == "approve" with input as call
 }
 
 test_a_contract_tightens_them[effect] if {
 	some effect, written in {"deny": {"groups": []}, "approve": {"transport": "sandboxed_exec"}}
-	decision.effect == effect with input as _own("execute_code")
+	tollhouse.decision.effect == effect with input as _own("execute_code")
 		with data.capabilities as {"execute_code": written}
 }
 
 test_no_contract_opens_the_sandbox if {
 	written := {"network": "any", "secrets": "key", "filesystem": "workspace_only", "limits": {"memory_mb": 64}}
-	given := decision with input as _own("execute_code") with data.capabilities as {"*": written}
+	given := tollhouse.decision with input as _own("execute_code") with data.capabilities as {"*": written}
 	[given.network, given.secrets, given.filesystem] == ["denied", [], "read_only"]
 	given.limits == {"calls": 1000, "memory_mb": 64}
 }
 
 test_code_is_not_recorded_where_a_contract_hides_something[index] if {
 	some index, written in [{"logging": {"redact": "a"}}, {"logging": {"payload": "none"}}, {"retention": "none"}]
-	decision.logging.payload == "none" with input as _own("execute_code")
+	tollhouse.decision.logging.payload == "none" with input as _own("execute_code")
 		with data.capabilities as {"t": written}
 }
 
@@ -56,22 +56,22 @@ test_code_is_recorded_otherwise[index] if {
 		{"t": {"mask": "email"}},
 		{"t": {"retention": "none"}, "execute_code": {"logging": {"payload": "redacted"}}},
 	]
-	decision.logging.payload == "redacted" with input as _own("execute_code")
+	tollhouse.decision.logging.payload == "redacted" with input as _own("execute_code")
 		with data.capabilities as capabilities
 }
 
 test_the_budget_is_the_contracts[number] if {
 	some number, effect in {3: "allow", 4: "deny", null: "deny"}
-	decision.effect == effect with input as _inner("low", number, false)
+	tollhouse.decision.effect == effect with input as _inner("low", number, false)
 		with data.capabilities as {"execute_code": {"limits": {"calls": 3}}}
 }
 
 test_a_branch_may_only_read[tier] if {
 	some tier, effect in {"low": "allow", "medium": "deny", "high": "deny"}
-	decision.effect == effect with input as _inner(tier, 1, true)
+	tollhouse.decision.effect == effect with input as _inner(tier, 1, true)
 }
 
 test_a_program_cannot_start_another if {
 	call := object.union(_own("execute_code"), {"run": {"call": 1, "speculative": false}})
-	decision.effect == "deny" with input as call
+	tollhouse.decision.effect == "deny" with input as call
 }

@@ -102,6 +102,8 @@ async def assemble(config: Config, *, on_stdio: bool) -> AsyncIterator[Tollhouse
         parts = Parts(config, upstreams, policy, approvals, secrets, sandboxes, audit, store)
         gate = Gate(parts)
         closing.push_async_callback(gate.tasks.close)
+        if config.code_mode.enabled:
+            _add_code_mode(parts, gate)
         gate.records.observers.append(metrics := Metrics(config))
         if traces := open_traces(secrets.scrub_text):
             gate.records.observers.append(traces)
@@ -118,6 +120,13 @@ async def assemble(config: Config, *, on_stdio: bool) -> AsyncIterator[Tollhouse
         yield tollhouse
 
 
+def _add_code_mode(parts: Parts, gate: Gate) -> None:
+    # Only here, so that a Tollhouse without code mode never loads it.
+    from tollhouse.gate.execute_code import ExecuteCode
+
+    gate.judge.own_tools.add_code_mode(ExecuteCode(parts, gate))
+
+
 def make_state_dir(config: Config) -> None:
     try:
         config.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -127,7 +136,7 @@ def make_state_dir(config: Config) -> None:
 
 def check_offers(config: Config, offers: Offers) -> None:
     """What neither file can tell alone. Raises UsageError."""
-    if not (config.upstreams or offers.sandboxed):
+    if not (config.upstreams or offers.sandboxed or config.code_mode.enabled):
         raise UsageError(
             "there is nothing to serve: give 'upstreams', or a policy with a sandboxed capability"
         )

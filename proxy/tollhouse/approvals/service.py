@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import secrets
 import time
 from collections.abc import Callable
@@ -67,9 +68,9 @@ class Approvals:
         if self._webhook:
             await self._webhook.close()
 
-    async def obtain(self, request: ApprovalRequest) -> Verdict:
+    async def obtain(self, request: ApprovalRequest, until: float = math.inf) -> Verdict:
         """Uses a standing approval, or waits on a ticket. If cancelled, it uses nothing up."""
-        deadline = time.monotonic() + self._config.hold_seconds
+        deadline = min(time.monotonic() + self._config.hold_seconds, until)
         asking = self._prepare(request)
         ticket_id, subject = None, request.principal.subject
         while True:

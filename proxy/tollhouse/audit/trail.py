@@ -136,6 +136,11 @@ class Trail:
             members = {"decision_id": self._decision_id, "tool": self._recorded[0], "connection": connection}
             self._recorder.event("connection", members, self._echoes)
 
+    def withhold_like(self, inner: "Trail") -> None:
+        """For a call whose code made `inner`: a program can reshape what that hides, past any recognising."""
+        if inner._paths or inner._echoes or not inner._keeps_payload:
+            self._keeps_payload = False
+
     def outcome(self, facts: dict[str, Any], result: bytes | None) -> None:
         """Never raises. Without a decision record there is no outcome record: the call did not run."""
         if self._recorded is None:

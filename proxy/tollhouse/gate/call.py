@@ -34,7 +34,22 @@ class Request:
     headers: Mapping[str, str] | None = None
     # The listener sets `left` when the client goes, and cancels the request if it is `held` then.
     left: bool = False
-    held: bool = False
+    # A count, since a program's calls can be held side by side.
+    held: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Within:
+    """Where a call stands in the run of `execute_code` that made it."""
+
+    # The client's request for the run.
+    request: Request
+    number: int
+    speculative: bool
+    # By time.monotonic(): when waiting for an approval must end.
+    hold_until: float
+    # Its run's result is in the cache, so it is decided and recorded, but not sent.
+    cached: bool
 
 
 class OwnTool(Protocol):
@@ -58,6 +73,7 @@ class Call:
     caller: Caller
     request: Request
     parent: str | None = None
+    within: Within | None = None
     id: str = field(default_factory=lambda: os.urandom(16).hex())
     started: float = field(default_factory=time.monotonic)
 
@@ -77,6 +93,10 @@ class Call:
     # Set when the decision is on record.
     trail: Trail | None = None
     effect: str = "deny"
+    # Those that an own tool gathers as it runs, which hold however the call ends.
+    facts: dict[str, Any] = field(default_factory=dict)
+    # All of its facts, once its outcome is on record.
+    reported: dict[str, Any] = field(default_factory=dict)
 
     # For observers: seconds in each stage so far, and the `traceparent` of Tollhouse's own span.
     stages: dict[str, float] = field(default_factory=dict)

@@ -47,6 +47,8 @@ class Gate:
         await self.records.let_go(call)
         if call.own:
             return self.results.from_own_tool(call, await call.own.run(call))
+        if call.within and call.within.cached:
+            return Outcome("success", facts={"cached": True})
         outcome = await self._forwarder.forward(call)
         if outcome.status == "input_required":
             await self._holds.allow_continuation(call, outcome)

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import math
 
 from msgspec import to_builtins
 
@@ -43,15 +44,16 @@ class Holds:
             await self._approvals.expect_continuation(*call.approval, state or "")
 
     async def _obtain(self, call: Call, asked: ApprovalRequest) -> Verdict:
-        if call.request.left:
+        client = call.within.request if call.within else call.request
+        if client.left:
             raise Refusal("cancelled", "The client left before the call was approved.")
         call.enter("approve")
-        call.request.held = True
+        client.held += 1
         progress = asyncio.create_task(_report_progress(call))
         try:
-            return await self._approvals.obtain(asked)
+            return await self._approvals.obtain(asked, call.within.hold_until if call.within else math.inf)
         finally:
-            call.request.held = False
+            client.held -= 1
             progress.cancel()
 
     def _request(self, call: Call) -> ApprovalRequest:

@@ -1,6 +1,7 @@
 """Find out what a call asks for, and ask the policy about it."""
 
 import difflib
+from collections.abc import Sequence
 from typing import Any
 
 from tollhouse.errors import Unavailable
@@ -9,6 +10,7 @@ from tollhouse.gate.inputs import Inputs
 from tollhouse.gate.outcome import Refusal
 from tollhouse.gate.own_tools import OwnTools
 from tollhouse.gate.parts import Parts
+from tollhouse.principal import Principal
 from tollhouse.risk import destinations_in
 from tollhouse.upstreams import Tool
 from tollhouse.wire import headers, protocol
@@ -31,6 +33,8 @@ class Judge:
         message, caller = call.message, call.caller
         call.input = self.inputs.caller(caller.principal, message.method, call.parent)
         call.input["arguments"] = call.arguments
+        if call.within:
+            call.input["run"] = {"call": call.within.number, "speculative": call.within.speculative}
         call.name = name = _name_in(call)
         call.own = await self.own_tools.find(name) if call.is_tool_call and caller.sees_own_tools else None
         call.target = target = None if call.own else await caller.view.find(message, name, reread=reread)
@@ -81,7 +85,9 @@ class Judge:
 
     def refuse(self, call: Call, refusal: Refusal) -> None:
         """Raises it, unless verdicts are only observed."""
-        if not (self.observing and call.target):
+        # A program counts on its branches not to write, as on its sandbox.
+        writes_in_branch = call.within and call.within.speculative and call.tier != "low"
+        if writes_in_branch or not (self.observing and call.target):
             raise refusal
         call.overlooked = call.overlooked or refusal
 
@@ -90,19 +96,25 @@ class Judge:
         tools: dict[str, tuple[str | None, Tool]] = {
             name: (target.connection.name, target.tool)
             for name, target in caller.view.tools().items()
-            if target.tool
+            if target.tool and not self.own_tools.stand_alone_for(caller)
         }
         if caller.sees_own_tools:
-            tools |= {name: (None, own.tool) for name, own in (await self.own_tools.all()).items()}
+            tools |= {name: (None, own.tool) for name, own in (await self.own_tools.listed()).items()}
+        refused = await self.always_refused(caller.principal, list(tools.values()))
+        return {name: tool for (name, (_, tool)), no in zip(tools.items(), refused, strict=True) if not no}
+
+    async def always_refused(
+        self, principal: Principal, tools: Sequence[tuple[str | None, Tool]]
+    ) -> list[bool]:
+        """For each upstream and tool."""
         if self.observing:
-            return {name: tool for name, (_, tool) in tools.items()}
-        common = self.inputs.caller(caller.principal, "tools/call")
+            return [False] * len(tools)
+        common = self.inputs.caller(principal, "tools/call")
         inputs = [
             common | self.inputs.upstream(upstream) | {"tool": self.inputs.tool(upstream, tool)}
-            for upstream, tool in tools.values()
+            for upstream, tool in tools
         ]
-        refused = await self._parts.policy.always_refused(inputs)
-        return {name: tool for (name, (_, tool)), no in zip(tools.items(), refused, strict=True) if not no}
+        return await self._parts.policy.always_refused(inputs)
 
     async def _found_more_labels(self, call: Call) -> bool:
         """A write must not go by this process's view, which may lag behind another's."""

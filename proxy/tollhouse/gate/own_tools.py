@@ -1,4 +1,4 @@
-"""The tools that the policy has Tollhouse offer itself."""
+"""The tools that Tollhouse offers itself: the policy's sandboxed ones, and those of code mode."""
 
 import time
 from typing import Any
@@ -7,10 +7,10 @@ from msgspec.structs import asdict
 
 from tollhouse.errors import Unavailable
 from tollhouse.executors import Grants, InvalidArguments, Limits, Sandboxes, SandboxTool
-from tollhouse.gate.call import Call, OwnTool
+from tollhouse.gate.call import Call, Caller, OwnTool
 from tollhouse.gate.outcome import Outcome, Refusal, Status
 from tollhouse.gate.parts import Parts
-from tollhouse.policy import Offers
+from tollhouse.policy import Decision, Offers
 from tollhouse.upstreams import Tool
 from tollhouse.wire import exact_json, messages
 
@@ -24,6 +24,15 @@ class OwnTools:
         self._offers: Offers | None = None
         self._asked_at = 0.0
         self._tools: dict[str, OwnTool] = {}
+        self._code_mode: dict[str, OwnTool] = {}
+
+    def add_code_mode(self, *tools: OwnTool) -> None:
+        self._code_mode = {each.tool.name: each for each in tools}
+        self.forget()
+
+    def stand_alone_for(self, caller: Caller) -> bool:
+        """Whether code mode's tools are all that this caller is shown."""
+        return caller.sees_own_tools and self._parts.config.code_mode.only
 
     def forget(self) -> None:
         """The policy has changed."""
@@ -36,7 +45,7 @@ class OwnTools:
                 self._tools = {
                     name: SandboxedTool(SandboxTool(name, **asdict(offer)), offers, self._parts.sandboxes)
                     for name, offer in offers.sandboxed.items()
-                }
+                } | self._code_mode
             self._offers, self._asked_at = offers, time.monotonic()
         return self._offers
 
@@ -44,8 +53,16 @@ class OwnTools:
         await self.offers()
         return self._tools
 
+    async def listed(self) -> dict[str, OwnTool]:
+        return self._code_mode if self._parts.config.code_mode.only else await self.all()
+
     async def find(self, name: str) -> OwnTool | None:
         return (await self.all()).get(name)
+
+
+def limits_of(decision: Decision) -> Limits:
+    """Those that a sandbox holds."""
+    return Limits(**{key: value for key, value in asdict(decision.limits).items() if key != "calls"})
 
 
 class SandboxedTool:
@@ -87,7 +104,7 @@ class SandboxedTool:
             network=decision.network,
             filesystem=decision.filesystem,
             timeout_seconds=decision.timeout_seconds,
-            limits=Limits(**{k: v for k, v in asdict(decision.limits).items() if k != "calls"}),
+            limits=limits_of(decision),
             retention=decision.retention,
             variables=dict(call.credentials),
             internal=self._offers.internal,

@@ -83,7 +83,7 @@ class Records:
 
     def outcome(self, call: Call, outcome: Outcome) -> dict[str, Any]:
         """Records it, and returns the facts."""
-        facts = self._facts(call, outcome)
+        call.reported = facts = self._facts(call, outcome)
         if call.trail:
             call.trail.outcome(facts, bytes(outcome.reply.payload) if outcome.reply else None)
         return facts
@@ -124,7 +124,7 @@ class Records:
             facts["observed"] = call.overlooked.outcome.status
         if call.approval and call.approval[1].approval_id:
             facts["approval_id"] = call.approval[1].approval_id
-        return facts | outcome.facts
+        return facts | call.facts | outcome.facts
 
 
 def _effect(call: Call, stopped: Outcome | None) -> str:

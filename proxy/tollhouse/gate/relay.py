@@ -110,12 +110,14 @@ class Relay:
     async def _list_tools(self, caller: Caller, request: Message) -> Message:
         if request.params.get("cursor"):
             raise ProtocolError(protocol.INVALID_PARAMS, "Invalid cursor: all tools are on the first page")
-        reply = await caller.view.list_tools(request)
+        alone = self._gate.judge.own_tools.stand_alone_for(caller)
+        reply = messages.result(request.id, {}) if alone else await caller.view.list_tools(request)
         if reply.error is not None:
             if reply.error.get("code") != protocol.METHOD_NOT_FOUND or not await self._has_own_tools(caller):
                 return reply
             reply = messages.result(request.id, {})
-        await self._upstreams.learn_tool_names(caller.view, request)
+        if not alone:
+            await self._upstreams.learn_tool_names(caller.view, request)
         tools = [
             _shown(tool, name, stateless=caller.view.client.stateless)
             for name, tool in (await self._gate.judge.visible_tools(caller)).items()

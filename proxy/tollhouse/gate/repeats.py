@@ -27,8 +27,8 @@ def key_of(call: Call) -> str | None:
         return None
     if not (isinstance(key, str) and key):
         raise Refusal("validation_failure", f"_meta[{KEY!r}] must be a string that is not empty.")
-    # A read is safe to repeat, and should not be stale.
-    return key if call.decision.tier != "low" else None
+    # A read is safe to repeat, and should not be stale. A program's tier says nothing of its calls.
+    return key if call.decision.tier != "low" or (call.own and call.decision.limits.calls) else None
 
 
 class Repeats:

@@ -50,6 +50,10 @@ class View(ABC):
     def note_result(self, target: Target, reply: Message) -> None:  # noqa: B027 - one upstream needs no notes
         """For the answer to a gated request, which may link to resources."""
 
+    def narrowed(self, name: str) -> "View":
+        """One of its upstreams, without a prefix, on the same connection. It is not to be closed."""
+        return _Borrowed(self.connections[name], self.client)
+
     def listen(self) -> None:
         for connection in self.connections.values():
             connection.listen()
@@ -102,3 +106,10 @@ class SingleView(View):
             return Target(self._connection, name)
         tool = await self._connection.catalogue.find(name, request, reread=reread)
         return Target(self._connection, name, tool) if tool else None
+
+
+class _Borrowed(SingleView):
+    def __init__(self, connection: Connection, client: Client) -> None:
+        View.__init__(self, [], client)
+        self.connections[connection.name] = self._connection = connection
+        self._offer_stateless = False

@@ -1,0 +1,57 @@
+"""Runs that may be reused, in this process's memory alone."""
+
+import hashlib
+import time
+from dataclasses import dataclass
+
+from tollhouse.codemode.bridge import Asked
+from tollhouse.wire.messages import encode
+
+_TOTAL_BYTES = 16 * 2**20
+_LARGEST_RUN = 2**20
+# Roughly what Python needs around an entry, a call or a line of the logs.
+_OVERHEAD = 256
+
+
+@dataclass(frozen=True, slots=True)
+class KeptRun:
+    decision_id: str
+    value: bytes
+    logs: list[str]
+    calls: list[Asked]
+    # By time.monotonic().
+    expires: float
+
+    @property
+    def size(self) -> int:
+        parts = [self.value, *self.logs, *(call.arguments for call in self.calls)]
+        return sum(len(part) + _OVERHEAD for part in parts)
+
+
+class RunCache:
+    def __init__(self) -> None:
+        # The oldest first.
+        self._runs: dict[bytes, KeptRun] = {}
+        self._bytes = 0
+
+    @staticmethod
+    def key(subject: str, revision: str, code: str) -> bytes:
+        return hashlib.sha256(encode([subject, revision, code])).digest()
+
+    def get(self, key: bytes) -> KeptRun | None:
+        if (kept := self._runs.get(key)) and kept.expires <= time.monotonic():
+            self.forget(key)
+        return self._runs.get(key)
+
+    def keep(self, key: bytes, run: KeptRun) -> None:
+        self.forget(key)
+        if run.size > _LARGEST_RUN:
+            return
+        self._runs[key] = run
+        self._bytes += run.size
+        while self._bytes > _TOTAL_BYTES:
+            self.forget(next(iter(self._runs)))
+
+    def forget(self, key: bytes) -> None:
+        if kept := self._runs.pop(key, None):
+            self._bytes -= kept.size

@@ -1,0 +1,102 @@
+"""The calls of one run of `execute_code`. Each passes the gate as the run's own principal."""
+
+import contextlib
+import time
+from dataclasses import replace
+from typing import Any
+
+from msgspec import Raw
+
+from tollhouse.codemode import Answer, Asked, names
+from tollhouse.errors import Unavailable
+from tollhouse.gate.call import Call, Request, Within
+from tollhouse.gate.gate import Gate
+from tollhouse.gate.outcome import Outcome
+from tollhouse.upstreams import Exchange, own_request
+from tollhouse.wire.from_client import Malformed, read_large
+from tollhouse.wire.messages import Message
+
+# A hold ends this far into the run, so that the program hears `approval_required` and can still act on it,
+# and a call that is approved at the last moment has time to finish.
+_HOLD_SHARE = 0.8
+_TRACE_KEYS = ("traceparent", "tracestate")
+
+
+class InnerCalls:
+    def __init__(self, gate: Gate, run: Call) -> None:
+        self.writes: list[dict[str, str]] = []
+        # While every call so far may be reused: those calls, and for how long.
+        self.reusable: list[Asked] | None = []
+        self.cache_seconds = float("inf")
+        self._gate, self._run = gate, run
+        self._hold_until = time.monotonic() + _HOLD_SHARE * run.decision.timeout_seconds
+        self._count = 0
+        # In the run's own facts as they happen, since it may be cancelled at any moment.
+        run.facts |= {"calls": 0, "writes": self.writes, "side_effect": "none"}
+
+    async def call(self, asked: Asked, *, cached: bool = False) -> Answer:
+        """With `cached`, it is decided and recorded, and not sent."""
+        self._count += 1
+        run = self._run
+        within = Within(
+            run.request, self._count, asked.speculative, 0 if cached else self._hold_until, cached
+        )
+        caller = replace(run.caller, view=run.caller.view.narrowed(asked.upstream), sees_own_tools=False)
+        message = self._message(await self._tool_name(asked), asked.arguments)
+        exchange = Exchange(run.request.exchange.sink, run.request.exchange.headers)
+        call = Call(caller, Request(message, exchange), parent=run.id, within=within)
+        try:
+            call.request.message = await read_large(message.raw)
+        except Malformed as mistake:
+            call.request.message = mistake.guess
+            call.name, call.input = (
+                asked.tool,
+                self._gate.judge.inputs.caller(caller.principal, "tools/call", run.id),
+            )
+            passing = self._gate.records.conclude(call, Outcome("validation_failure", reasons=[str(mistake)]))
+        else:
+            passing = self._gate.call(call)
+        try:
+            reply = await passing
+        finally:
+            self._note(asked, call)
+        return Answer(call.reported, reply)
+
+    async def _tool_name(self, asked: Asked) -> str:
+        """A name that fits no tool goes to the gate as it is, to be refused and recorded."""
+        catalogue = self._run.caller.view.connections[asked.upstream].catalogue
+        if not names.resolve(asked.tool, catalogue.tools):
+            with contextlib.suppress(Unavailable):
+                await catalogue.refresh(self._run.message)
+        return names.resolve(asked.tool, catalogue.tools) or asked.tool
+
+    def _message(self, name: str, arguments: Raw) -> Message:
+        outer = self._run.message
+        request = own_request("tools/call", outer)
+        meta = request.meta | {key: outer.meta[key] for key in _TRACE_KEYS if key in outer.meta}
+        return request.with_members(
+            {"name": name, "arguments": arguments} | ({"_meta": meta} if meta else {})
+        )
+
+    def _note(self, asked: Asked, call: Call) -> None:
+        run, decision = self._run, call.decided
+        run.facts["calls"] += 1
+        if run.trail and call.trail:
+            run.trail.withhold_like(call.trail)
+        if call.request.exchange.sent and call.tier != "low":
+            write: dict[str, Any] = {"decision_id": call.id, "upstream": asked.upstream, "tool": call.name}
+            self.writes.append(write | {"side_effect": call.reported.get("side_effect", "unknown")})
+            if run.facts["side_effect"] != "unknown":
+                run.facts["side_effect"] = self.writes[-1]["side_effect"]
+        if (
+            self.reusable is not None
+            and decision
+            and call.reported.get("status") == "success"
+            and (decision.effect, decision.tier, decision.retention) == ("allow", "low", "standard")
+            and decision.cache_seconds
+            and decision.revision == run.decision.revision
+        ):
+            self.reusable.append(asked)
+            self.cache_seconds = min(self.cache_seconds, decision.cache_seconds)
+        else:
+            self.reusable = None
