@@ -16,7 +16,8 @@ from datetime import datetime
 
 def read(name, date_column, date_format, delimiter=","):
     with open(name, encoding="utf-8-sig", newline="") as file:
-        rows = [{k.strip().lower(): v.strip() for k, v in row.items()} for row in csv.DictReader(file, delimiter=delimiter)]
+        written = list(csv.DictReader(file, delimiter=delimiter))
+    rows = [{key.strip().lower(): value.strip() for key, value in row.items()} for row in written]
     return [
         (
             datetime.strptime(row[date_column], date_format).strftime("%Y-%m"),

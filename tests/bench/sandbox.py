@@ -1,4 +1,4 @@
-"""A trivial `run_python` through the whole proxy, beside llm-sandbox on Podman. `make bench-sandbox` runs it."""
+"""A trivial `run_python` through the whole proxy, beside llm-sandbox on Podman: make bench-sandbox."""
 
 import asyncio
 import os
@@ -126,9 +126,8 @@ def main():
     theirs = medians["llm-sandbox on Podman (runc)"]
     print("\n| sandbox | median, ms | p90, ms | times faster |\n| --- | --- | --- | --- |")
     for name, median in medians.items():
-        print(
-            f"| {name} | {median:.1f} | {statistics.quantiles(samples[name], n=10)[8] * 1000:.1f} | {theirs / median:.1f} |"
-        )
+        p90 = statistics.quantiles(samples[name], n=10)[8] * 1000
+        print(f"| {name} | {median:.1f} | {p90:.1f} | {theirs / median:.1f} |")
     print()
     faster = rig.verdict("at least 8 times faster than llm-sandbox", theirs >= 8 * medians["bubblewrap"])
     resumes = rig.verdict("a resume in under 25 ms", medians["bubblewrap, resuming a frozen workspace"] < 25)

@@ -34,6 +34,7 @@ def build_root(root, *, interpreters=True):
     for folder in ("etc", "proc", "dev", "tmp", "workspace"):
         (root / folder).mkdir()
     (root / "etc/hosts").touch()
+    (root / "etc/passwd").write_text("root:x:0:0::/:/bin/sh\n")
     if interpreters:
         library = Path(os.__file__).resolve().parent
         unused = shutil.ignore_patterns("test", "site-packages", "idlelib", "config-*", "*.opt-?.pyc")

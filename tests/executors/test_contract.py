@@ -33,7 +33,8 @@ async def test_a_command_gives_its_output_and_status(box):
 
 async def test_python_runs_and_is_measured(box):
     ran = await box.python(
-        "import time\nheld = b'x' * 40_000_000\nend = time.process_time() + 0.15\nwhile time.process_time() < end: pass\nprint('é')"
+        "import time\nheld = b'x' * 40_000_000\nend = time.process_time() + 0.15\n"
+        "while time.process_time() < end: pass\nprint('é')"
     )
     assert (ran.stdout, ran.result["isError"]) == ("é\n", False)
     assert ran.facts["usage"]["cpu_ms"] >= 100
@@ -57,7 +58,7 @@ async def test_the_environment_holds_only_what_was_granted(box):
     show = "import os, json; print(json.dumps(dict(os.environ)))"
     granted = json.loads((await box.python(show, variables={"API_KEY": "s3cret-value"})).stdout)
     assert granted["API_KEY"] == "s3cret-value"
-    assert json.loads((await box.python(show)).stdout).keys() - {"GIT_CONFIG_NOSYSTEM"} == {
+    assert json.loads((await box.python(show)).stdout).keys() - {"GIT_CONFIG_NOSYSTEM", "USER"} == {
         "PATH",
         "HOME",
         "TMPDIR",
@@ -120,7 +121,12 @@ print(socket.socket().connect_ex(("127.0.0.1", {site.port})) != 0)
 
 async def test_a_client_that_knows_no_proxy_reaches_a_listed_name_and_port(box, site, names):
     names["db.localhost"] = "127.0.0.1"
-    code = f"import http.client as h; c = h.HTTPConnection('db.localhost', {site.port}); c.request('GET', '/'); print(c.getresponse().read())"
+    code = f"""
+import http.client
+direct = http.client.HTTPConnection("db.localhost", {site.port})
+direct.request("GET", "/")
+print(direct.getresponse().read())
+"""
     call = box.python(code, network=(f"db.localhost:{site.port}",))
     if not box.has_network:
         with pytest.raises(Unavailable):
@@ -146,9 +152,11 @@ async def test_a_full_workspace_takes_no_more_but_can_be_emptied(box):
 async def test_the_kernel_s_wider_surface_is_closed(box):
     ran = await box.python(
         "import ctypes\nlibc = ctypes.CDLL(None, use_errno=True)\n"
-        "print(libc.unshare(0x10000000), ctypes.get_errno(), libc.ptrace(0, 0, 0, 0), ctypes.get_errno())"
+        "print(libc.unshare(0x10000000), ctypes.get_errno(), libc.ptrace(0, 0, 0, 0), ctypes.get_errno())\n"
+        "held = ctypes.create_string_buffer(24)\n"
+        "print(libc.capget((ctypes.c_uint32 * 2)(0x20080522, 0), held), any(held.raw))"
     )
-    assert ran.stdout == "-1 1 -1 1\n", ran
+    assert ran.stdout == "-1 1 -1 1\n0 False\n", ran
 
 
 async def test_the_timeout_kills_the_whole_tree(box):

@@ -1,4 +1,5 @@
 import io
+import tarfile
 import zipfile
 
 import pytest
@@ -23,10 +24,8 @@ def test_a_plain_request_is_for_the_url_s_host_alone():
         b"GET http://u:p@Example.com.:81/a%2Fb?c HTTP/1.1\r\nhost: other\r\nProxy-Authorization: x\r\nAccept: */*"
     )
     assert (request.host, request.port) == ("example.com", 81)
-    assert (
-        request.head
-        == b"GET /a%2Fb?c HTTP/1.1\r\nHost: Example.com.:81\r\nConnection: close\r\nAccept: */*\r\n\r\n"
-    )
+    lines = [b"GET /a%2Fb?c HTTP/1.1", b"Host: Example.com.:81", b"Connection: close", b"Accept: */*"]
+    assert request.head.split(b"\r\n") == [*lines, b"", b""]
 
 
 @pytest.mark.parametrize(
@@ -123,3 +122,25 @@ async def test_a_run_installs_a_library_into_its_workspace(local):
         ran = await local.shell(install, workspace="w", network=(f"127.0.0.1:{site.port}",))
     assert ran.exit_status == 0, ran
     assert (await local.python("import greeting; print(greeting.WORD)", workspace="w")).stdout == "hello\n"
+
+
+@pytest.mark.heavy
+async def test_and_a_package_with_npm(local):
+    package = io.BytesIO()
+    files = {
+        "package.json": b'{"name": "greeting", "version": "1.0.0"}',
+        "index.js": b"exports.word = 'hello'",
+    }
+    with tarfile.open(fileobj=package, mode="w:gz") as archive:
+        for name, content in files.items():
+            member = tarfile.TarInfo(f"package/{name}")
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    with website({"/greeting.tgz": package.getvalue()}) as site:
+        url = f"http://127.0.0.1:{site.port}"
+        install = f"npm install --no-audit --no-update-notifier --registry {url} {url}/greeting.tgz"
+        ran = await local.shell(install, workspace="w", network=(f"127.0.0.1:{site.port}",))
+    assert ran.exit_status == 0, ran
+    assert (
+        await local.javascript("console.log(require('greeting').word)", workspace="w")
+    ).stdout == "hello\n"

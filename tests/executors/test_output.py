@@ -5,11 +5,18 @@ import orjson
 import pytest
 
 from tests.executors.support import Bench
+from tollhouse.config.models import Config
 from tollhouse.executors.inside.frames import STDERR, STDOUT
 from tollhouse.executors.output import Output
-from tollhouse.secrets.scrubber import Scrubber
+from tollhouse.secrets import Secrets
 
 SECRET = "Zq8/Zw7+Zk6 Zm5=Zp4&Zt3"
+
+
+def secrets_with(value):
+    secrets = Secrets(Config())
+    secrets.add(value)
+    return secrets
 
 
 def cut(limit, stdout, stderr=b"", scrub=str):
@@ -21,7 +28,7 @@ def cut(limit, stdout, stderr=b"", scrub=str):
 
 @pytest.mark.parametrize("spelling", [SECRET, quote(SECRET, safe="")])
 def test_no_cut_leaves_part_of_a_secret(spelling):
-    scrub = Scrubber([SECRET]).text
+    scrub = secrets_with(SECRET).scrub_text
     for limit in range(1, 60):
         assert "Z" not in cut(limit, f"a {spelling} {spelling} {spelling}".encode(), scrub=scrub)[0]
 
@@ -29,7 +36,7 @@ def test_no_cut_leaves_part_of_a_secret(spelling):
 def test_nor_does_the_end_of_what_was_kept():
     # Scrubbed, everything that was kept fits in the limit.
     long = "Z" + "0123456789" * 100
-    text, _ = cut(10_000, long.encode() * 1000, scrub=Scrubber([long]).text)
+    text, _ = cut(10_000, long.encode() * 1000, scrub=secrets_with(long).scrub_text)
     assert "Z" not in text
 
 
@@ -55,13 +62,13 @@ async def test_a_run_that_only_overshoots_finishes(local):
 
 
 async def test_the_gate_s_scrubber_finds_a_secret_in_any_returned_file():
-    scrubber = Scrubber([SECRET])
-    async with Bench({"spares": 0}, scrubber.text) as box:
+    secrets = secrets_with(SECRET)
+    async with Bench({"spares": 0}, secrets.scrub_text) as box:
         ran = await box.shell(
             'mkdir out; echo "$KEY" > out/a.txt; printf \'\\377%s\' "$KEY" > out/b.bin',
             variables={"KEY": SECRET},
         )
-    text, blob = (file["resource"] for file in orjson.loads(scrubber.json(orjson.dumps(ran.files))))
+    text, blob = (file["resource"] for file in orjson.loads(secrets.scrub_json(orjson.dumps(ran.files))))
     assert text["text"] == "[REDACTED]\n"
     assert b"Zw7" not in base64.b64decode(blob["blob"])
 

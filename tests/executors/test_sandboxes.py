@@ -1,21 +1,27 @@
 """What is the same above every back end: choosing one, spares, workspaces and interpreters."""
 
 import asyncio
-import os
+import contextlib
 import subprocess
 import sys
 
 import psutil
 import pytest
 
+from tests.conftest import ROOT
 from tests.executors.support import Bench, eventually, long_sleep, running
 from tollhouse.errors import Unavailable
 from tollhouse.executors import Grants, SandboxTool
 
 
 def sandbox_processes():
-    children = psutil.Process().children()
-    return [p for child in children if child.name() == "bwrap" for p in child.children(recursive=True)]
+    """The command line of each process in this test's sandboxes, by process."""
+    found = {}
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if "bwrap" in [parent.name() for parent in process.parents()[:2]]:
+                found[process] = process.cmdline()
+    return found
 
 
 async def test_auto_takes_the_strongest_and_says_why(monkeypatch, tmp_path):
@@ -30,6 +36,21 @@ async def test_auto_takes_the_strongest_and_says_why(monkeypatch, tmp_path):
         description = await box.sandboxes.describe()
     assert description.startswith("landlock")
     assert "bubblewrap: bwrap: No permissions" in description
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("kind", ["bubblewrap", "landlock"])
+def test_it_works_for_a_root_who_cannot_change_user(kind):
+    script = f"""
+import asyncio
+from tests.executors.support import Bench
+async def main():
+    async with Bench(dict(kind="{kind}")) as box:
+        print((await box.shell("echo inside")).stdout, end="")
+asyncio.run(main())
+"""
+    argv = ["unshare", "--map-root-user", sys.executable, "-c", script]
+    assert subprocess.run(argv, cwd=ROOT, stdout=subprocess.PIPE, text=True).stdout == "inside\n"
 
 
 async def test_without_a_sandbox_nothing_runs(monkeypatch, tmp_path):
@@ -47,6 +68,7 @@ async def test_a_missing_interpreter_is_named(monkeypatch, tmp_path):
             await box.sandboxes.admit(SandboxTool("run_javascript"), Grants())
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("kind", ["bubblewrap", "landlock"])
 async def test_the_operator_chooses_libraries_and_data(kind, tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
@@ -58,7 +80,8 @@ async def test_the_operator_chooses_libraries_and_data(kind, tmp_path):
         {"kind": kind, "spares": 0, "python": str(tmp_path / "env/bin/python"), "read": [tmp_path / "data"]}
     ) as box:
         ran = await box.python(
-            f"import chosen; print(chosen.NAME, open('{tmp_path}/data/table').read()); open('{tmp_path}/data/new', 'w')"
+            f"import chosen; print(chosen.NAME, open('{tmp_path}/data/table').read())\n"
+            f"open('{tmp_path}/data/new', 'w')"
         )
     assert (ran.stdout, ran.exit_status) == ("chosen rows\n", 1), ran
     assert not (tmp_path / "data/new").exists()
@@ -66,16 +89,16 @@ async def test_the_operator_chooses_libraries_and_data(kind, tmp_path):
 
 async def test_a_spare_is_used_once_and_holds_no_secret():
     async with Bench({"spares": 1}) as box:
-        identity = "import os; print(os.listdir(), 'seen' in globals(), os.environ.get('KEY')); seen = open('f', 'w')"
+        identity = (
+            "import os; print(os.listdir(), 'seen' in globals(), os.environ.get('KEY'))\n"
+            "seen = open('f', 'w')"
+        )
         for key in (None, None, "first-key", "second-key"):
             ran = await box.python(identity, variables={"KEY": key} if key else {})
             assert ran.stdout == f"[] False {key}\n"
             await eventually(lambda: len(sandbox_processes()) >= 2)
-        assert not any(
-            "KEY" in process.environ()
-            for process in sandbox_processes()
-            if process.ppid() and process.children() == [] and "-u" in process.cmdline()
-        )
+        [waiting] = await eventually(lambda: [p for p, argv in sandbox_processes().items() if "-u" in argv])
+        assert "KEY" not in waiting.environ()
     assert not sandbox_processes()
 
 
@@ -146,10 +169,9 @@ async def test_a_call_that_finds_no_room_does_not_run():
 async def test_runs_leave_no_descriptor_open(local):
     await local.shell("true")
     await eventually(lambda: not sandbox_processes())
-    await asyncio.sleep(0.1)
-    before = len(os.listdir("/proc/self/fd"))
+    before = psutil.Process().num_fds()
     await asyncio.gather(*(local.shell("true") for _ in range(4)))
-    await eventually(lambda: len(os.listdir("/proc/self/fd")) <= before)
+    await eventually(lambda: psutil.Process().num_fds() <= before)
 
 
 @pytest.mark.parametrize(
@@ -157,10 +179,11 @@ async def test_runs_leave_no_descriptor_open(local):
     [
         ("x = 1\n1 / 0", "", 1, "line 2, in <module>\n    1 / 0"),
         ("def (", "", 1, "SyntaxError"),
-        ("import sys; sys.exit(7)", "", 7, ""),
+        ("exit(7)", "", 7, ""),
         ("import asyncio\nprint(await asyncio.sleep(0, 'late'))", "late\n", 0, ""),
         (
-            "import multiprocessing as m\ndef f(n): return n * 2\nwith m.get_context('fork').Pool(2) as p: print(p.map(f, [1, 2]))",
+            "import multiprocessing as m\ndef f(n): return n * 2\n"
+            "with m.get_context('fork').Pool(2) as p: print(p.map(f, [1, 2]))",
             "[2, 4]\n",
             0,
             "",

@@ -42,7 +42,8 @@ async def test_without_a_list_it_may_read_what_its_arguments_name(folder, kind):
 
 
 async def test_tollhouse_s_own_files_are_protected_inside_a_granted_folder(folder):
-    script = "cat deep/state/key; for f in tollhouse.yaml policy/rules other/file data/file; do echo x > $f; done; mv deep moved"
+    script = "cat deep/state/key; mv deep moved; "
+    script += "for f in tollhouse.yaml policy/rules other/file data/file; do echo x > $f; done"
     stdout, _ = await serve(folder, script, write=["."], read=["other"])
     assert stdout == ""
     assert [

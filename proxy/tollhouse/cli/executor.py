@@ -40,11 +40,10 @@ def serve(
     Example: tollhouse executor serve --listen unix:///run/tollhouse/executor.sock
     """
     import os
-    import sys
 
-    import structlog
     import uvloop
 
+    from tollhouse.app import logs
     from tollhouse.config.loading import load_config
     from tollhouse.config.models import Config
     from tollhouse.config.secrets import SecretSource
@@ -53,7 +52,7 @@ def serve(
 
     if tls_key and not tls_cert:
         raise click.UsageError("--tls-key needs --tls-cert")
-    structlog.configure(logger_factory=structlog.PrintLoggerFactory(sys.stderr))
+    logs.configure(str)
     from_variable = SecretSource(env=_TOKEN_VARIABLE) if _TOKEN_VARIABLE in os.environ else None
     serving = server.serving(
         load_config(config_file) if config_file else Config(),

@@ -94,6 +94,7 @@ class Setup:
     network: bool
     # For `shell`, `python`, `javascript` and `deno`: the programs to look for, in order.
     interpreters: Mapping[str, Sequence[str]]
+    python_options: Sequence[str] = ()
     # None for the PATH that the supervisor starts with, such as an image's.
     path: str | None = SYSTEM_PATH
     # The workspace, the temporary folder, and any other place that counts towards `disk_mb`.
@@ -130,7 +131,7 @@ def boot_message(setup: Setup, spec: Spec, *, same_python: bool) -> bytes:
     """The first thing that the supervisor must read. Tollhouse's own Python is spared compiling it."""
     arguments = {
         "shell": ["-c", "--"],
-        "python": ["-u", "-c", _source("python_interpreter.py")],
+        "python": [*setup.python_options, "-u", "-c", _source("python_interpreter.py")],
         "javascript": ["-e", _source("javascript_interpreter.js")],
         "deno": [],
     }

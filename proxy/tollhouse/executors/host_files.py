@@ -142,6 +142,8 @@ class HostFiles:
             "javascript": self._chosen("node", config.node) or list(filter(None, [shutil.which("node")])),
             "shell": self._chosen("shell", config.shell) or ["bash", "sh"],
         }
+        # Start-up hooks (.pth files) can take longer than all the rest. Only a chosen Python runs its own.
+        self.python_options = [] if config.python else ["-S"]
         self._programs = [name for names in self.interpreters.values() for name in names if "/" in name]
         # Deno is one file. Its folder is Tollhouse's own environment, which no sandbox should see.
         deno = self._chosen("deno", config.deno) or _installed_deno(self._host_path)

@@ -112,9 +112,11 @@ class Sandboxes:
         program = Program(runtime, tuple(argv), code="")
         job = Job(program, grants, keep=bool(workspace), freeze_seconds=idle, service=True)
         async with contextlib.AsyncExitStack() as stack:
-            kept = workspace and await stack.enter_async_context(
-                self._workspaces.use(*workspace, grants.timeout_seconds)
-            )
+            kept = None
+            if workspace:
+                kept = await stack.enter_async_context(
+                    self._workspaces.use(*workspace, grants.timeout_seconds)
+                )
             await stack.enter_async_context(self._slot(job))
             if not kept:
                 stack.callback(asyncio.get_running_loop().call_later, 0.002, self._pool.restock, job)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from tollhouse.errors import Unavailable
+from tollhouse.executors import root
 from tollhouse.executors.backend import (
     NOBODY,
     Channel,
@@ -35,17 +36,19 @@ class Bubblewrap:
         program = shutil.which("bwrap")
         if program is None:
             raise Unavailable("bwrap is not on PATH")
+        self._can_leave_root = root.can_leave_root(root.CHOWN | root.SYS_ADMIN)
         self._program = str(Path(program).absolute())
 
     @contextlib.asynccontextmanager
     async def open(self, spec: Spec) -> AsyncIterator[Channel]:
         view = self._files.view(spec)
         # An upstream keeps Tollhouse's user, who owns the files that it is granted.
-        leaves_root = os.geteuid() == 0 and not spec.command
+        leaves_root = self._can_leave_root and not spec.command
         setup = Setup(
             "bubblewrap (namespaces, seccomp, resource limits)",
             network=True,
             interpreters=self._files.interpreters,
+            python_options=self._files.python_options,
             path=view.path,
             scratch=scratch_beside([*view.read, *view.write]),
             user=NOBODY if leaves_root else None,

@@ -1,6 +1,5 @@
 """Landlock, seccomp and resource limits: no privilege, no namespace and no other program."""
 
-import os
 import secrets
 import stat
 import tempfile
@@ -8,6 +7,7 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
 from tollhouse.errors import Unavailable
+from tollhouse.executors import root
 from tollhouse.executors.backend import (
     NOBODY,
     Channel,
@@ -32,17 +32,21 @@ class Landlock:
         version = linux.landlock_version()
         if version < linux.LANDLOCK_NEEDED:
             raise Unavailable("the kernel lacks Landlock version 3 (Linux 6.2), or has it switched off")
+        self._can_leave_root = root.can_leave_root()
         self._block_signals = version < linux.LANDLOCK_SCOPES_SIGNALS
 
     def setup(self, spec: Spec) -> Setup:
         view = self._files.view(spec)
         view.refuse_exposure("landlock")
         folder = f"{tempfile.gettempdir()}/tollhouse-sandbox-{secrets.token_hex(12)}"
-        leaves_root = os.geteuid() == 0 and not spec.command and all(map(_open_to_all, [*view.read, folder]))
+        leaves_root = (
+            self._can_leave_root and not spec.command and all(map(_open_to_all, [*view.read, folder]))
+        )
         return Setup(
             "landlock (Landlock, seccomp, resource limits)",
             network=False,
             interpreters=self._files.interpreters,
+            python_options=self._files.python_options,
             path=view.path,
             scratch=(f"{folder}/workspace", f"{folder}/tmp"),
             scratch_is_mounted=False,

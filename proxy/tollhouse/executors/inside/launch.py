@@ -54,8 +54,8 @@ def launch(setup: dict[str, Any], job: dict[str, Any], argv: list[str], fds: lis
 def _environment(setup: dict[str, Any], job: dict[str, Any]) -> dict[str, str]:
     environment = dict(setup["environment"])
     if setup["landlock"] is not None:
-        # Git gives up on a file that it can see but not read.
-        environment["GIT_CONFIG_NOSYSTEM"] = "1"
+        # /etc is there but unreadable: git would give up on its config, and others on the user's name.
+        environment.update(GIT_CONFIG_NOSYSTEM="1", USER="sandbox")
     packages = f"{setup['workspace']}/.packages"
     if job["network"]:
         proxy = f"http://127.0.0.1:{PROXY_PORT}"

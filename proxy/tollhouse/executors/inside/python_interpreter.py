@@ -48,6 +48,11 @@ def _serve() -> int:
     os.set_inheritable(_REPLIES, False)
     # Pickle, and so multiprocessing, finds the program's functions through this module.
     script = sys.modules["__main__"] = type(sys)("__main__")
+    if sys.flags.no_site:
+        import site
+
+        sys.path += site.getsitepackages()
+        site.setquit()
     sources: dict[str, str] = {}
     status, pid = 0, os.getpid()
     while length := _read(10):
