@@ -43,6 +43,7 @@ class Pages:
         )
         self._templates.filters |= {
             "marked": text.marked,
+            "prose": text.prose,
             "cut": text.cut,
             "value": _value,
             "span": _span,
@@ -52,6 +53,7 @@ class Pages:
             "config": config,
             "files_version": _FILES_VERSION,
             "version": _VERSION,
+            "today": lambda: datetime.now(UTC).date().isoformat(),
             "query": _query,
             "seconds_until": _seconds_until,
         }

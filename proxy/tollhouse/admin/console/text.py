@@ -34,6 +34,11 @@ def marked(text: object) -> Markup:
     return Markup(_RUN_BEYOND_ASCII.sub(_mark_invisible, html))
 
 
+def prose(text: object) -> Markup:
+    """A reason, whose names stand between backticks."""
+    return Markup(re.sub(r"`([^`<>]+)`", r"<code>\1</code>", marked(text)))
+
+
 def cut(text: object, limit: int) -> str:
     return whole if len(whole := str(text)) <= limit else f"{whole[:limit]}…"
 

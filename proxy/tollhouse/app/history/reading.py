@@ -30,8 +30,17 @@ def serve(index: Index) -> None:
             pass
         answer = getattr(queries, question["about"])(**question["arguments"])
         print(json.dumps({**answer, "index": index.state()}), flush=True)
-        while not select.select([sys.stdin], [], [], 0)[0] and index.advance():
-            pass
+        _index_until_asked(index)
+
+
+def _index_until_asked(index: Index) -> None:
+    """On half a core: a container's CPU limit is shared with the proxy, whatever our priority."""
+    pause = 0.0
+    while not select.select([sys.stdin], [], [], pause)[0]:
+        started = time.process_time()
+        if not index.advance():
+            return
+        pause = time.process_time() - started
 
 
 def main(folder: Path, home: Path) -> None:

@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import sys
+import time
 from pathlib import Path
 
 from tollhouse.audit import runs
@@ -12,14 +13,21 @@ from tollhouse.errors import UsageError
 
 _NICENESS = 19
 _MOST_LINES = 50
+# A container's CPU limit is shared with the proxy, whatever our priority.
+_CORES = 0.5
+_BYTES_BETWEEN_PAUSES = 2**18
 
 
 def main(folder: Path, since: str, is_pruned: bool) -> None:
     total, read, told = max(1, size_of(folder)), 0, 0
 
+    started, spent = time.monotonic(), time.process_time()
+
     def progress(size: int) -> None:
         nonlocal read, told
         read += size
+        if read % _BYTES_BETWEEN_PAUSES < size:
+            time.sleep(max(0, (time.process_time() - spent) / _CORES - (time.monotonic() - started)))
         if (percent := min(99, 100 * read // total)) > told:
             _tell(percent=(told := percent))
 

@@ -1,0 +1,84 @@
+"""What an approver reads is what will run."""
+
+import html
+import re
+from datetime import UTC, datetime
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tollhouse.admin.console.arguments import Row, rows_of, whole_characters
+from tollhouse.admin.console.chart import PERIODS, chart_of
+from tollhouse.admin.console.sign_in import own_page
+from tollhouse.admin.console.text import marked, plain
+
+OUR_MARKUP = re.compile(r'<mark class="\w+" title="[^"<>]*">|</mark>|<span class="\w+">|</span>')
+
+
+@pytest.mark.parametrize(
+    "code", [0, 0xD, 0x1B, 0x7F, 0xA0, 0xAD, 0x200B, 0x202E, 0x2028, 0x2800, 0x3164, 0xFE0F, 0xE0041, 0xE0100]
+)
+def test_an_invisible_character_is_named(code):
+    assert f">U+{code:04X}</mark>b" in marked(f"a{chr(code)}b")
+    assert plain(f"a{chr(code)}b") == f"a⟨U+{code:04X}⟩b"
+
+
+def test_a_run_of_them_is_counted():
+    assert OUR_MARKUP.sub("", marked("a" + "\n" * 500 + "b")) == "aU+000A \N{MULTIPLICATION SIGN}500b"
+
+
+def test_only_a_word_that_mixes_scripts_is_marked():
+    assert marked("привет café 東京") == "привет café 東京"
+    assert 'p<mark class="posing" title="U+0430' in marked("p\u0430ypal")
+
+
+@given(st.text(st.sampled_from("<>&\"'/= amp;#1\n\t\u0430\u202e") | st.characters()))
+def test_text_never_becomes_markup_and_visible_text_is_kept(text):
+    rest = OUR_MARKUP.sub("", marked(text))
+    assert not set(rest) & set("<>\"'")
+    if plain(text) == text:
+        assert html.unescape(rest) == text
+
+
+def test_arguments_keep_their_types_and_digits():
+    rows = rows_of(b'{"a":"1","b":1,"c":12345678901234567890123.10,"d":[1E+400]}')
+    assert rows == [
+        Row("a", "1", True),
+        Row("b", "1", False),
+        Row("c", "12345678901234567890123.10", False),
+        Row("d", "[1E+400]", False),
+    ]
+
+
+def test_nesting_does_not_multiply_the_text():
+    deep = b'{"a":' + b"[" * 90 + b"1," * 1000 + b"1" + b"]" * 90 + b"}"
+    assert len(rows_of(deep)[0].text) < len(deep)
+
+
+@given(st.text(min_size=1), st.integers(4, 9))
+def test_parts_show_every_character_once(text, length):
+    data = text.encode()
+    parts = [whole_characters(data[at : at + length + 4], length) for at in range(0, len(data), length)]
+    assert "".join(parts) == text
+
+
+@pytest.mark.parametrize(
+    "given", ["//example.com", "/\\example.com", "https://example.com", "/\n", "/sign-out"]
+)
+def test_signing_in_leads_nowhere_else(given):
+    assert own_page(given) == "/"
+
+
+@pytest.mark.parametrize("period", PERIODS.values())
+def test_the_chart_covers_its_period_and_shows_one_denial_among_thousands(period):
+    until = datetime(2026, 12, 1, 9, 17, 5, tzinfo=UTC)
+    edges = period.edges(until)
+    assert edges == sorted(edges)
+    assert edges[-1] == until
+    assert (until - edges[0]).total_seconds() >= period.steps * period.step_seconds
+    chart = chart_of(period, edges, [[5000, 0, 1]] * (len(edges) - 1))
+    allowed, denied = chart.bars[0].pieces
+    assert (chart.top, allowed.height, denied.effect) == (6000, 83.33, "deny")
+    assert denied.height >= 1
+    assert sum(bool(bar.tick) for bar in chart.bars) >= 3
