@@ -1,15 +1,18 @@
 """The `code_mode` section. docs/code-mode.md describes each key."""
 
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
+from tollhouse.config.values import FilePath
 from tollhouse.config.yaml_file import Section, mistake
 
 
 class CodeModeConfig(Section):
     enabled: bool = False
     only: bool = False
+    # True, or a folder that holds the model.
+    embeddings: Annotated[bool | FilePath, Field(union_mode="left_to_right")] = False
 
     @model_validator(mode="after")
     def _only_goes_with_enabled(self) -> Self:

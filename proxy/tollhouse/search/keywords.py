@@ -1,11 +1,14 @@
 """BM25 over the tools' words, by SQLite's FTS5."""
 
 import sqlite3
+import weakref
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from tollhouse.search.wording import Wording, words
 
-_WEIGHTS = {"upstream": 2.0, "name": 3.0, "description": 1.0, "parameters": 0.3}
+_WEIGHTS = {"upstream": 1.0, "name": 2.0, "description": 1.0, "parameters": 0.1}
 _MOST_WORDS = 64
 _FILLER = frozenset(
     words(
@@ -17,9 +20,17 @@ _FILLER = frozenset(
 )
 
 
+class Match(NamedTuple):
+    score: float
+    # One word in a description, out of several asked for, is chance.
+    fits: bool
+    has_every_word: bool
+
+
 class Keywords:
     def __init__(self, tools: Sequence[Wording]) -> None:
         self._database = sqlite3.connect(":memory:", check_same_thread=False)
+        weakref.finalize(self, self._database.close)
         self._database.execute(
             f"CREATE VIRTUAL TABLE tools USING fts5({', '.join(_WEIGHTS)}, content='',"
             " tokenize='porter unicode61 remove_diacritics 2')"
@@ -27,23 +38,28 @@ class Keywords:
         with self._database:
             self._database.executemany(
                 f"INSERT INTO tools(rowid, {', '.join(_WEIGHTS)}) VALUES (?, ?, ?, ?, ?)",
-                (
-                    (position, *(" ".join(words(part)) for part in tool))
-                    for position, tool in enumerate(tools)
-                ),
+                ((position, *tool) for position, tool in enumerate(tools)),
             )
 
-    def scores(self, query: str) -> dict[int, float]:
-        """The score of each tool that fits, by its position."""
+    def matches(self, query: str) -> dict[int, Match]:
+        """The tools that have any of the query's words, by their positions."""
         terms = list(dict.fromkeys(word for word in words(query) if word not in _FILLER))[:_MOST_WORDS]
-        if not terms:
-            return {}
-        # A word has only letters and digits, so in quotes it is never FTS5's syntax.
-        rows = self._database.execute(
-            "SELECT rowid, -bm25(tools, ?, ?, ?, ?) FROM tools WHERE tools MATCH ?",
-            (*_WEIGHTS.values(), " OR ".join(f'"{term}"' for term in terms)),
-        )
-        return dict(rows)
+        scores = defaultdict[int, float](float)
+        counts, named = Counter[int](), set[int]()
+        for term in terms:
+            # A word has only letters and digits, so in quotes it is never FTS5's syntax.
+            found = self._search(f'"{term}"')
+            counts.update(found.keys())
+            for position, score in found.items():
+                scores[position] += score
+            named.update(self._search(f'{{upstream name}}: "{term}"'))
+        return {
+            position: Match(
+                scores[position], position in named or count >= min(2, len(terms) / 2), count == len(terms)
+            )
+            for position, count in counts.items()
+        }
 
-    def close(self) -> None:
-        self._database.close()
+    def _search(self, expression: str) -> dict[int, float]:
+        select = "SELECT rowid, -bm25(tools, ?, ?, ?, ?) FROM tools WHERE tools MATCH ?"
+        return dict(self._database.execute(select, (*_WEIGHTS.values(), expression)))

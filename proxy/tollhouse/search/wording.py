@@ -9,7 +9,7 @@ Document = tuple[str, str, Mapping[str, Any]]
 """An upstream's name, a tool's name, and the tool's definition."""
 
 # Upstreams write the definitions, so what one can cost is bounded.
-MOST_CHARACTERS = 2000
+_MOST_CHARACTERS = 2000
 _MOST_PARAMETERS = 50
 _WORD_BOUNDARY = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 
@@ -22,7 +22,7 @@ class Wording(NamedTuple):
 
 
 def words(text: str) -> list[str]:
-    return re.findall(r"[^\W_]+", text[:MOST_CHARACTERS].lower())
+    return re.findall(r"[^\W_]+", text[:_MOST_CHARACTERS].lower())
 
 
 def wording_of(document: Document) -> Wording:
@@ -37,13 +37,19 @@ def wording_of(document: Document) -> Wording:
 
 
 def _spaced(identifier: str) -> str:
-    return " ".join(words(_WORD_BOUNDARY.sub(" ", identifier[:MOST_CHARACTERS])))
+    """`listCommits` is found by its parts, and as it is written."""
+    parts = words(_WORD_BOUNDARY.sub(" ", identifier[:_MOST_CHARACTERS]))
+    return " ".join(dict.fromkeys(parts + words(identifier)))
 
 
 def _text(holder: Any, key: str) -> str:
     value = holder.get(key) if isinstance(holder, Mapping) else None
+    return bounded(value) if isinstance(value, str) else ""
+
+
+def bounded(text: str) -> str:
     # JSON can hold half of a surrogate pair, which neither SQLite nor the tokenizer takes.
-    return value[:MOST_CHARACTERS].encode(errors="replace").decode() if isinstance(value, str) else ""
+    return text[:_MOST_CHARACTERS].encode(errors="replace").decode()
 
 
 def _parameters(schema: Any) -> str:
