@@ -1,6 +1,6 @@
 """Who is calling."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +11,7 @@ class Proof:
     __slots__ = ("reveal",)
 
     def __init__(self, token: str) -> None:
-        self.reveal = lambda: token
+        self.reveal: Callable[[], str] = lambda: token
 
 
 @dataclass(frozen=True, slots=True)

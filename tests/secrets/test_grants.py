@@ -8,6 +8,7 @@ from tollhouse.config.loading import load_config
 from tollhouse.config.models import Config
 from tollhouse.config.secrets import SecretSource
 from tollhouse.errors import Unavailable, UsageError
+from tollhouse.principal import LOCAL_AGENT
 from tollhouse.secrets import Secrets, read_source
 from tollhouse.wire.secret_names import names_secret
 
@@ -37,30 +38,38 @@ def secrets(file, monkeypatch):
     )
 
 
-def test_a_secret_goes_only_where_it_is_granted_and_aimed(secrets):
-    assert secrets.headers(["desk", "db"], "helpdesk") == {"Authorization": "Bearer first-value"}
-    assert secrets.variables(["desk", "db"]) == {"PGPASSWORD": "db-value"}
-    assert secrets.headers(["desk"], "billing") == secrets.headers([], "helpdesk") == {}
+async def test_a_secret_goes_only_where_it_is_granted_and_aimed(secrets):
+    assert await secrets.headers(["desk", "db"], "helpdesk", LOCAL_AGENT) == {
+        "Authorization": "Bearer first-value"
+    }
+    assert await secrets.variables(["desk", "db"], LOCAL_AGENT) == {"PGPASSWORD": "db-value"}
+    assert (
+        await secrets.headers(["desk"], "billing", LOCAL_AGENT)
+        == await secrets.headers([], "helpdesk", LOCAL_AGENT)
+        == {}
+    )
 
 
 @pytest.mark.parametrize(
     ("names", "cause"), [(["nope"], "not configured"), (["desk", "rival"], "grants both")]
 )
-def test_a_grant_that_cannot_be_kept_refuses_the_call(secrets, names, cause):
+async def test_a_grant_that_cannot_be_kept_refuses_the_call(secrets, names, cause):
     with pytest.raises(Unavailable, match=cause):
-        secrets.headers(names, "helpdesk")
+        await secrets.headers(names, "helpdesk", LOCAL_AGENT)
 
 
-def test_a_rotated_file_is_used_at_once_and_both_values_are_scrubbed(secrets, file):
+async def test_a_rotated_file_is_used_at_once_and_both_values_are_scrubbed(secrets, file):
     file.write_text("second-value")
-    assert secrets.headers(["desk"], "helpdesk") == {"Authorization": "Bearer second-value"}
+    assert await secrets.headers(["desk"], "helpdesk", LOCAL_AGENT) == {
+        "Authorization": "Bearer second-value"
+    }
     assert secrets.scrub_text("first-value second-value") == "[REDACTED] [REDACTED]"
 
 
-def test_a_lost_file_refuses_the_call_without_saying_where_it_was(secrets, file):
+async def test_a_lost_file_refuses_the_call_without_saying_where_it_was(secrets, file):
     file.unlink()
     with pytest.raises(Unavailable, match=r"^the secret 'desk' cannot be read now$"):
-        secrets.headers(["desk"], "helpdesk")
+        await secrets.headers(["desk"], "helpdesk", LOCAL_AGENT)
 
 
 @pytest.mark.parametrize("saved", [b"value", b"value\n", b"value\r\n\r\n", b"\xef\xbb\xbfvalue\r\n"])
@@ -119,11 +128,37 @@ def test_which_names_are_secret():
     assert [name for name in secret + other if names_secret(name)] == secret
 
 
-def test_the_example_in_the_docs_works(tmp_path, monkeypatch):
-    [example] = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / "secrets.md").read_text(), re.DOTALL)
+async def test_the_example_in_the_docs_works(tmp_path, monkeypatch):
+    example, *_ = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / "secrets.md").read_text(), re.DOTALL)
     (tmp_path / "tollhouse.yaml").write_text(example)
     (tmp_path / "db-password").write_text("db-value\n")
     monkeypatch.setenv("HELPDESK_TOKEN", "desk-value")
     secrets = Secrets(load_config(tmp_path / "tollhouse.yaml"))
-    assert secrets.headers(["service_account_helpdesk"], "helpdesk") == {"Authorization": "Bearer desk-value"}
-    assert secrets.variables(["reporting_db"]) == {"PGPASSWORD": "db-value"}
+    assert await secrets.headers(["service_account_helpdesk"], "helpdesk", LOCAL_AGENT) == {
+        "Authorization": "Bearer desk-value"
+    }
+    assert await secrets.variables(["reporting_db"], LOCAL_AGENT) == {"PGPASSWORD": "db-value"}
+
+
+def test_the_other_credentials_in_a_config_are_scrubbed():
+    hook = "https://hooks.example.com/services/T01/B02/Zq81mXv0Lr5Tn7Ys3Wd9Kc24"
+    secrets = secrets_of(
+        store={"url": "postgresql://app:db%2Fvalue@a:5432,b:5432/main?sslpassword=ssl-value"},
+        approvals={"webhook": {"url": hook, "secret": "whsec_aG9vay12YWx1ZQ=="}},
+        policy={"bundle_url": "https://p.example/b", "headers": {"Authorization": "Bearer bundle-value"}},
+        audit={
+            "checkpoints": {
+                "to": "https://w.example/?token=witness-value",
+                "headers": {
+                    "Authorization": "Splunk splunk-value",
+                    "X-Team": hook[-24:][::-1],
+                    "X-Org": "platform",
+                },
+            }
+        },
+    )
+    values = ["db/value", "db%2Fvalue", "ssl-value", hook, hook[-24:], "aG9vay12YWx1ZQ==", hook[-24:][::-1]]
+    for value in (*values, "bundle-value", "witness-value", "splunk-value"):
+        assert secrets.scrub_text(value) == "[REDACTED]"
+    assert secrets.scrub_text("platform hooks.example.com") == "platform hooks.example.com"
+    assert secrets_of(store={"url": "postgres://postgres:postgres@db/x"}).scrub_text("postgres") == "postgres"

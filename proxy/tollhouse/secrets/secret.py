@@ -6,10 +6,8 @@ from tollhouse.config.secrets import CredentialSource, SecretConfig
 from tollhouse.errors import Unavailable, UsageError
 from tollhouse.principal import Principal
 from tollhouse.secrets.fetched import Fetched, Fetcher, NoValue
-from tollhouse.secrets.oauth_grants import ClientCredentialsGrant, TokenExchangeGrant
 from tollhouse.secrets.spotter import Spotter, Watched
 from tollhouse.secrets.stored import Stored
-from tollhouse.secrets.vault import VaultField
 
 log = structlog.get_logger()
 
@@ -64,6 +62,12 @@ class Secret:
 
 
 def _fetcher(source: CredentialSource, spotter: Spotter) -> Fetcher | None:
+    if not (source.client_credentials or source.token_exchange or source.vault):
+        return None
+    # Commands that only read a variable or a file need no HTTP client.
+    from tollhouse.secrets.oauth_grants import ClientCredentialsGrant, TokenExchangeGrant
+    from tollhouse.secrets.vault import VaultField
+
     if source.client_credentials:
         return ClientCredentialsGrant(source.client_credentials, spotter)
     if source.token_exchange:

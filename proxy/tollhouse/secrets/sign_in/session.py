@@ -44,7 +44,7 @@ class SignIn:
         assert upstream.url
         assert upstream.sign_in
         self._name, self._url, self._config = name, URL(upstream.url), upstream.sign_in
-        self._client_secret = self._config.client_secret and read_source(self._config.client_secret)
+        self._client_secret = read_source(self._config.client_secret) if self._config.client_secret else None
         # A server elsewhere must not point us at a port of this machine that has no TLS to vouch for it.
         is_local = is_private_channel(self._url.with_scheme("http"))
         self._web = Web(client_context(upstream.tls, f"upstreams.{name}.tls"), allow_http=is_local)

@@ -1,0 +1,270 @@
+"""Signing in to an upstream, against a scripted server. test_real_provider.py has a real one."""
+
+import asyncio
+import base64
+import hashlib
+import json
+import stat
+from urllib.request import ProxyHandler, build_opener
+
+import pytest
+from yarl import URL
+
+from tests.identity.stubs import Clock, Stub
+from tollhouse.app.wrapping import wrap_config
+from tollhouse.config.models import Config
+from tollhouse.errors import Unavailable, UsageError
+from tollhouse.net.oauth import metadata_addresses
+from tollhouse.net.web import Web
+from tollhouse.secrets import Secrets
+from tollhouse.secrets.sign_in import browser, keychain, session
+from tollhouse.secrets.sign_in.discovery import bearer_parameters, covers
+from tollhouse.upstreams.http_client import HttpClient
+
+RESOURCE = "/.well-known/oauth-protected-resource/mcp"
+METADATA = "/.well-known/oauth-authorization-server"
+
+
+class Server(Stub):
+    """An upstream, its authorization server, and the user."""
+
+    def __init__(self):
+        super().__init__()
+        self.pages, self.answer, self.valid, self.needs = [], {"code": "the-code"}, {}, "read"
+        endpoints = {
+            f"{kind}_endpoint": f"{self.url}/{kind}" for kind in ("authorization", "token", "registration")
+        }
+        self.routes = {
+            "/mcp": self._mcp,
+            "/token": self._token,
+            "/registration": (201, {"client_id": "registered"}),
+            RESOURCE: {"resource": f"{self.url}/mcp", "authorization_servers": [self.url]},
+            METADATA: {"issuer": self.url, "code_challenge_methods_supported": ["S256"], **endpoints},
+        }
+
+    def _mcp(self, seen):
+        scopes = self.valid.get((seen.headers["authorization"] or "").removeprefix("Bearer "))
+        if scopes is None:
+            return 401, {}, {"www-authenticate": 'Bearer scope="read"'}
+        wider = {"www-authenticate": f'Bearer error="insufficient_scope", scope="{self.needs}"'}
+        return {} if self.needs in scopes else (403, {}, wider)
+
+    def _token(self, seen):
+        number = len(self.asked("/token"))
+        if seen.form.get("refresh_token", f"refresh-{number - 1}") != f"refresh-{number - 1}":
+            return 400, {"error": "invalid_grant"}
+        self.valid = {f"access-{number}": self.pages[-1]["scope"].split()}
+        return {"access_token": f"access-{number}", "refresh_token": f"refresh-{number}", "expires_in": 600}
+
+    def browse(self, address):
+        self.pages.append(query := URL(address).query)
+        opener = build_opener(ProxyHandler({}))
+        for answer in ({"state": "guessed", "code": "planted"}, {"state": query["state"], **self.answer}):
+            try:
+                opener.open(str(URL(query["redirect_uri"]) % answer)).close()
+            except OSError:
+                continue
+
+
+@pytest.fixture
+def server(monkeypatch):
+    with Server() as running:
+        monkeypatch.setattr(browser, "_open_browser", running.browse)
+        yield running
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    return Clock(monkeypatch, session, keychain)
+
+
+@pytest.fixture
+async def wrap(server, tmp_path):
+    """Each one that it makes is like another process with the same state folder."""
+    clients = []
+
+    def start(**sign_in):
+        upstream = {"url": f"{server.url}/mcp", "sign_in": sign_in}
+        secrets = Secrets(Config.model_validate({"state_dir": tmp_path, "upstreams": {"u": upstream}}))
+        clients.append(client := HttpClient("u", upstream["url"], {}, 1000, access=secrets.access_to("u")))
+
+        async def request(method="POST", headers=None):
+            async with await client.open(method, headers or {}) as response:
+                return response.status
+
+        request.secrets = secrets
+        return request
+
+    yield start
+    for client in clients:
+        await client.close()
+
+
+async def test_one_sign_in_serves_every_wrap_and_is_kept_privately(server, wrap, tmp_path):
+    wraps = [wrap() for _ in range(3)]
+    assert set(await asyncio.gather(*(request() for request in wraps * 3))) == {200}
+    [page], [redeemed] = server.pages, server.asked("/token")
+    digest = hashlib.sha256(redeemed.form["code_verifier"].encode()).digest()
+    assert page["code_challenge"] == base64.urlsafe_b64encode(digest).decode().rstrip("=")
+    assert page["resource"] == redeemed.form["resource"] == f"{server.url}/mcp"
+    assert redeemed.form["code"] == "the-code"
+    assert json.loads(server.asked("/registration")[0].body)["application_type"] == "native"
+    [file] = (tmp_path / "sign-ins").glob("*.json")
+    assert (stat.S_IMODE(file.stat().st_mode), json.loads(file.read_text())["v"]) == (0o600, 1)
+    server.seen.clear()
+    assert (await (later := wrap())(), len(server.seen)) == (200, 1)
+    assert later.secrets.scrub_text("access-1 refresh-1") == "[REDACTED] [REDACTED]"
+    file.write_text("{")
+    assert (await wrap()(), len(server.pages)) == (200, 2)
+
+
+@pytest.mark.parametrize("seconds", [20, 580])
+async def test_wraps_refresh_once_between_them_when_refused_or_due(server, wrap, clock, seconds):
+    await wrap()()
+    wraps = [wrap() for _ in range(3)]
+    clock.ahead, server.valid = seconds, {}
+    assert set(await asyncio.gather(*(request() for request in wraps * 2))) == {200}
+    assert (len(server.pages), len(server.asked("/token"))) == (1, 2)
+
+
+async def test_a_sign_in_that_has_ended_asks_the_user_only_when_a_request_needs_it(server, wrap, clock):
+    await (request := wrap())()
+    clock.ahead, server.valid, issue = 700, {}, server.routes["/token"]
+    server.routes["/token"] = lambda seen: (400, {}) if "refresh_token" in seen.form else issue(seen)
+    with pytest.raises(Unavailable, match="401"):
+        await request("GET", {"mcp-session-id": "s"})
+    assert len(server.pages) == 1
+    assert (await request(), len(server.pages)) == (200, 2)
+
+
+async def test_an_outage_does_not_end_a_sign_in(server, wrap, clock):
+    await (request := wrap())()
+    clock.ahead, server.valid, server.routes["/token"] = 700, {}, (503, {})
+    with pytest.raises(Unavailable, match="HTTP 503"):
+        await request()
+    server.valid, server.routes["/token"] = {"access-new": ["read"]}, {"access_token": "access-new"}
+    assert (await request(), len(server.pages)) == (200, 1)
+
+
+async def test_a_wider_scope_is_asked_for_with_the_earlier_ones(server, wrap):
+    await (request := wrap())()
+    server.needs = "write"
+    assert (await request(), server.pages[-1]["scope"]) == (200, "read write")
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        (401, {}),
+        (403, {}),
+        (403, {}, {"www-authenticate": 'Bearer error="insufficient_scope", scope="read"'}),
+    ],
+)
+async def test_an_upstream_that_refuses_every_token_opens_no_more_tabs(server, wrap, refusal):
+    await (request := wrap())()
+    server.routes["/mcp"] = refusal
+    for _ in range(3):
+        with pytest.raises(Unavailable):
+            await request()
+    assert len(server.pages) == 1
+
+
+@pytest.mark.parametrize(
+    ("answer", "promised", "cause"),
+    [
+        ({"error": "access_denied"}, False, "access_denied"),
+        ({"code": "c", "iss": "https://other.example"}, False, "did not come from"),
+        ({"code": "c"}, True, "did not come from"),
+    ],
+)
+async def test_a_refused_or_mixed_up_answer_is_not_redeemed(server, wrap, answer, promised, cause):
+    server.answer, request = answer, wrap()
+    server.routes[METADATA]["authorization_response_iss_parameter_supported"] = promised
+    for _ in range(2):
+        with pytest.raises(Unavailable, match=cause):
+            await request()
+    assert (len(server.pages), server.asked("/token")) == (1, [])
+
+
+@pytest.mark.parametrize(
+    ("document", "change", "cause"),
+    [
+        (RESOURCE, {"resource": "https://bank.example/mcp"}, "another resource"),
+        (METADATA, {"issuer": "https://other.example"}, "must be identical"),
+        (METADATA, {"code_challenge_methods_supported": ["plain"]}, "PKCE"),
+        (METADATA, {"authorization_endpoint": "file://host/program"}, "not an https address"),
+        (METADATA, {"registration_endpoint": None}, "--client-id"),
+    ],
+)
+async def test_metadata_that_must_not_be_followed(server, wrap, document, change, cause):
+    server.routes[document] |= change
+    with pytest.raises(Unavailable, match=cause):
+        await wrap()()
+    assert not server.pages
+
+
+async def test_servers_without_resource_metadata(server, wrap):
+    del server.routes[RESOURCE]
+    metadata = server.routes.pop(METADATA)
+    with pytest.raises(Unavailable, match="check the credentials"):
+        await wrap()()
+    server.routes[METADATA] = metadata
+    assert await wrap()() == 200
+
+
+async def test_a_client_of_ones_own_stays_with_its_issuer(server, wrap, clock):
+    await (request := wrap(client_id="mine"))()
+    assert (server.pages[0]["client_id"], server.asked("/registration")) == ("mine", [])
+    server.routes[RESOURCE]["authorization_servers"] = [f"{server.url}/new"]
+    server.routes[f"{METADATA}/new"] = server.routes[METADATA] | {"issuer": f"{server.url}/new"}
+    server.needs = "write"
+    with pytest.raises(Unavailable, match="now names the issuer"):
+        await request()
+
+
+def test_which_addresses_a_server_may_name():
+    assert Web().checked("http://localhost:1/")
+    for web, address in [
+        (Web(), "http://id.example"),
+        (Web(allow_http=False), "http://127.0.0.1"),
+        (Web(), 1),
+    ]:
+        with pytest.raises(Unavailable):
+            web.checked(address)
+    url = URL("https://a.example/team/mcp")
+    named = [
+        "https://a.example",
+        "https://A.example:443/team/",
+        "https://a.example/te",
+        "http://a.example",
+        "x",
+    ]
+    assert [covers(each, url) for each in named] == [True, True, False, False, False]
+    assert metadata_addresses("https://a.example/t/") == [
+        "https://a.example/.well-known/oauth-authorization-server/t",
+        "https://a.example/.well-known/openid-configuration/t",
+        "https://a.example/t/.well-known/openid-configuration",
+    ]
+
+
+def test_a_challenge_among_others():
+    header = 'Basic realm="b", Bearer Scope="a b", error=x, error_description="no \\"scope=z\\", sorry", DPoP a="1"'
+    assert bearer_parameters(header) == {
+        "scope": "a b",
+        "error": "x",
+        "error_description": 'no "scope=z", sorry',
+    }
+
+
+def test_wrap_signs_in_unless_it_is_given_a_credential():
+    def sign_in(*headers, **options):
+        return (
+            wrap_config(["https://a.example/mcp"], list(headers), None, "u", **options).upstreams["u"].sign_in
+        )
+
+    assert (sign_in("X-Team: a", client_id="mine").client_id, sign_in("authorization: Bearer x")) == (
+        "mine",
+        None,
+    )
+    with pytest.raises(UsageError, match="--client-id"):
+        sign_in("Authorization: Bearer x", client_id="mine")
