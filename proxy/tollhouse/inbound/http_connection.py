@@ -1,6 +1,12 @@
 """One client's connection, with the limits that uvicorn leaves to others."""
 
 import asyncio
+import contextlib
+import fcntl
+import math
+import socket
+import sys
+import termios
 from http import HTTPStatus
 from typing import Any
 
@@ -26,6 +32,12 @@ class HttpConnection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        # Under TLS the transport does not tell what waits to be sent, so the kernel has to watch.
+        self._watched = transport.get_extra_info("socket") if self.scheme == "https" else None
+        if self._watched and sys.platform == "linux":
+            milliseconds = min(math.ceil(self._limits.stall_seconds * 1000), 2**31 - 1)
+            with contextlib.suppress(OSError):
+                self._watched.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
         self._timer = self.loop.call_later(self._limits.stall_seconds, self._check_progress)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -64,11 +76,18 @@ class HttpConnection(HttpToolsProtocol):
     def is_answering(self) -> bool:
         return self.cycle is not None and not self.cycle.response_complete
 
+    @property
+    def has_unsent(self) -> bool:
+        with contextlib.suppress(OSError, ValueError):
+            if self._watched and any(fcntl.ioctl(self._watched, termios.TIOCOUTQ, bytes(4))):
+                return True
+        return self.transport.get_write_buffer_size() > 0
+
     def on_message_begin(self) -> None:
         # uvicorn would queue pipelined requests without a bound. HTTP has the client repeat them.
         if self.is_answering:
             self._deaf, self.cycle.keep_alive = True, False
-        elif self.transport.get_write_buffer_size():
+        elif self.flow.write_paused:
             self._deaf = True
             self.transport.close()
         else:

@@ -51,9 +51,7 @@ class HttpServer:
 
     def is_answering(self) -> bool:
         """Whether a response has yet to leave."""
-        return any(
-            each.is_answering or each.transport.get_write_buffer_size() for each in self._connections()
-        )
+        return any(each.is_answering or each.has_unsent for each in self._connections())
 
     def _connections(self) -> list[HttpConnection]:
         connections = self._server.server_state.connections if self._server else ()

@@ -102,5 +102,8 @@ class Sessions:
     async def linger(self, is_busy: Callable[[], bool], at_least: float = _LAST_WORDS_SECONDS) -> None:
         """Waits while `is_busy`, within the drain's time."""
         earliest = time.monotonic() + at_least
-        while is_busy() and time.monotonic() < max(earliest, self._deadline):
-            await asyncio.sleep(0.02)
+        # Asked twice, since a queue that has just run empty may be refilled in the next turn of the loop.
+        quiet = 0
+        while quiet < 2 and time.monotonic() < max(earliest, self._deadline):
+            quiet = 0 if is_busy() else quiet + 1
+            await asyncio.sleep(0.01)
