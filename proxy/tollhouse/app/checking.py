@@ -72,6 +72,8 @@ async def check(config: Config) -> AsyncIterator[Finding]:
             yield executor
         else:
             yield Finding("executor", True, f"none is needed; {executor.text}")
+        if config.code_mode.enabled:
+            yield await tried("code mode", _code_mode(config, sandboxes))
         upstreams = Upstreams(config, Launcher(config, sandboxes, secrets, policy), secrets.access_to)
         closing.push_async_callback(upstreams.close)
         for finding in await asyncio.gather(
@@ -90,6 +92,15 @@ def _check_writable(folder: Path) -> None:
 async def _policy(config: Config, policy: Policy) -> str:
     check_offers(config, offers := await policy.offers())
     return f"revision {offers.revision} on the {config.policy.engine} engine"
+
+
+async def _code_mode(config: Config, sandboxes: Sandboxes) -> str:
+    from tollhouse.codemode import Runs
+    from tollhouse.search import Index
+
+    Index(config.code_mode)
+    await Runs(sandboxes, (), str).try_out()
+    return "a program runs in Deno"
 
 
 async def _store(config: Config) -> str:

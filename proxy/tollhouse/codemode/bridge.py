@@ -135,7 +135,7 @@ class Answer:
                 "The tool has a question or answers later, which a program cannot wait for. Call it directly."
             )
         elif facts["status"] == "approval_required":
-            said = f"{said.splitlines()[0]}\nOnce it is approved, the same call runs once, from here or directly."
+            said = f"{said.splitlines()[0]}\nOnce it is approved, the same call runs once."
         return Failure(
             "ToolError",
             said or f"The call ended as {facts['status']}.",

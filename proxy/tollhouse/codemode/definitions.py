@@ -11,12 +11,13 @@ _EXECUTE = """\
 Run TypeScript that calls other tools, and get back only what it returns. Use it to filter, join or total \
 large results, and to make many calls in one step. Find tools and their signatures with search_tools.
 
-`code` is the body of an async function, and must `return` a small JSON value. Each server is an object: {objects}.
+`code` is the body of an async function, and must `return` a small JSON value. \
+Each server is an object: {objects}.
   const rows = await server.listRows({{ limit: 500 }});  // or server["list_rows"](…)
 A call gives the tool's structured content, else its text parsed as JSON, else its text. A failed or refused \
 call throws an error with `status` and `decisionId`. Promise.all runs calls in parallel.
-`await speculate([async () => …, async () => …], {{ timeoutMs: 5000 }})` runs branches side by side and gives \
-an array of the results of those that succeed. A branch may only read.
+`await speculate([async () => …, async () => …], {{ timeoutMs: 5000 }})` runs branches side by side and \
+gives an array of the results of those that succeed. A branch may only read.
 console.log goes to `logs`. There is no network, import or state between runs."""
 
 
@@ -52,7 +53,7 @@ def search_tools() -> dict[str, Any]:
     found = dict.fromkeys(("upstream", "name", "signature", "description"), {"type": "string"})  # noqa: RUF024
     return {
         "name": "search_tools",
-        "description": "Find the tools for a task. Each comes with its TypeScript signature, for execute_code.",
+        "description": "Find the tools for a task. Each has a TypeScript signature, for execute_code.",
         "inputSchema": {
             "type": "object",
             "properties": {

@@ -18,9 +18,9 @@ _KEYWORDS = {
 }
 # Programs need these. Other globals, such as `fetch` and `process`, give way to an upstream.
 _GLOBALS = {
-    "atob", "btoa", "clearInterval", "clearTimeout", "console", "decodeURI", "decodeURIComponent", "encodeURI",
-    "encodeURIComponent", "globalThis", "isFinite", "isNaN", "parseFloat", "parseInt", "queueMicrotask",
-    "setInterval", "setTimeout", "speculate", "structuredClone", "undefined", "upstreams",
+    "atob", "btoa", "clearInterval", "clearTimeout", "console", "decodeURI", "decodeURIComponent",
+    "encodeURI", "encodeURIComponent", "globalThis", "isFinite", "isNaN", "parseFloat", "parseInt",
+    "queueMicrotask", "setInterval", "setTimeout", "speculate", "structuredClone", "undefined", "upstreams",
 }
 # fmt: on
 # JavaScript itself looks for these on any object, so runner.js leaves them undefined.

@@ -22,8 +22,6 @@ class Ending:
     error: Failure | None = None
     logs: list[str] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)
-    # Whether it ended with calls in flight.
-    left_calls: bool = False
 
     @classmethod
     def stopped(cls, limit: str | None, why: str) -> Self:

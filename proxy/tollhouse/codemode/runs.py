@@ -9,6 +9,7 @@ from typing import Any
 from tollhouse.codemode import bridge, names
 from tollhouse.codemode.bridge import Answer, Asked, Broken, Cancelled, Failure, Listener, Returned, Said
 from tollhouse.codemode.results import Ending, returned
+from tollhouse.errors import Unavailable
 from tollhouse.executors import Conversation, Grants, Output, Sandboxes
 from tollhouse.executors.inside.frames import STDOUT
 from tollhouse.wire.large import aside
@@ -35,12 +36,26 @@ class Runs:
 
     async def admit(self, grants: Grants) -> None:
         """Raises Unavailable."""
-        await self._sandboxes.admit_runtime(RUNTIME, grants)
+        await self._sandboxes.describe()
+        try:
+            await self._sandboxes.admit_runtime(RUNTIME, grants)
+        except Unavailable as problem:
+            raise Unavailable(f"{problem}, or install 'tollhouse[code-mode]' where it runs") from None
+
+    async def try_out(self) -> None:
+        """Raises Unavailable unless a program really runs."""
+
+        async def no_tools(_: Asked) -> Answer:
+            return Answer({"status": "denied"})
+
+        await self.admit(grants := Grants(filesystem="none"))
+        if error := (await self.run("return 1", grants, 0, no_tools, None)).error:
+            raise Unavailable(f"a trial program failed: {error.message}")
 
     async def run(
         self, code: str, grants: Grants, budget: int, call_tool: CallTool, workspace: tuple[str, str] | None
     ) -> Ending:
-        """Raises Unavailable only if nothing ran. However it ends, no call of the program is left in flight."""
+        """Raises Unavailable only if nothing ran. However it ends, no call is left in flight."""
         run = _Run(call_tool, self._upstreams, budget, grants)
         opening = {
             "code": code.removeprefix("\ufeff"),
@@ -56,7 +71,6 @@ class Runs:
             ending = await run.follow(conversation, encode(opening) + b"\n")
         run.listener.close()
         ending = ending or _unfinished(conversation, grants)
-        ending.left_calls = run.has_calls
         ending.logs = run.output.texts(self._scrub)[0].splitlines()
         if run.output.truncated:
             ending.logs.append(
@@ -78,10 +92,6 @@ class _Run:
         # Until each is answered.
         self._calls: dict[int, asyncio.Task[Answer]] = {}
         self._chores: set[asyncio.Task[Any]] = set()
-
-    @property
-    def has_calls(self) -> bool:
-        return any(call.cancelled() for call in self._calls.values())
 
     async def follow(self, conversation: Conversation, opening: bytes) -> Ending | None:
         """None if its process ended first."""

@@ -60,9 +60,9 @@ class ExecuteCode:
         except Unavailable:
             exchange.sent = False
             raise
-        if not (workspace or ending.error or ending.left_calls) and (seconds := _cache_seconds(call, inner)):
+        if not (workspace or ending.error) and (seconds := _cache_seconds(call, inner)):
             self._cache.keep(
-                key, KeptRun(call.id, ending.value, ending.logs, inner.reusable or [], call.started + seconds)
+                key, KeptRun(call.id, ending.value, ending.logs, inner.reusable, call.started + seconds)
             )
         return self._outcome(call, ending)
 
@@ -71,7 +71,7 @@ class ExecuteCode:
         inner = InnerCalls(self._gate, call)
         for asked in kept.calls:
             await inner.call(asked, cached=True)
-            if inner.reusable is None:
+            if not inner.all_reusable:
                 return False
         return True
 
@@ -88,8 +88,8 @@ def _grants(call: Call) -> Grants:
 
 
 def _cache_seconds(call: Call, inner: InnerCalls) -> float:
-    """The shortest time that its reads allow. Its own contract can shorten that, and speaks for a run without calls."""
-    if inner.reusable is None or call.decision.retention == "none":
+    """The shortest time that its reads allow, and its own contract if that gives one."""
+    if not inner.all_reusable or call.decision.retention == "none":
         return 0
     own = call.decision.cache_seconds
     return min(inner.cache_seconds, own) if own else inner.cache_seconds if inner.reusable else 0

@@ -25,14 +25,18 @@ _TRACE_KEYS = ("traceparent", "tracestate")
 class InnerCalls:
     def __init__(self, gate: Gate, run: Call) -> None:
         self.writes: list[dict[str, str]] = []
-        # While every call so far may be reused: those calls, and for how long.
-        self.reusable: list[Asked] | None = []
+        # The reads whose results may be reused, and for how long.
+        self.reusable: list[Asked] = []
         self.cache_seconds = float("inf")
         self._gate, self._run = gate, run
         self._hold_until = time.monotonic() + _HOLD_SHARE * run.decision.timeout_seconds
         self._count = 0
         # In the run's own facts as they happen, since it may be cancelled at any moment.
         run.facts |= {"calls": 0, "writes": self.writes, "side_effect": "none"}
+
+    @property
+    def all_reusable(self) -> bool:
+        return len(self.reusable) == self._count
 
     async def call(self, asked: Asked, *, cached: bool = False) -> Answer:
         """With `cached`, it is decided and recorded, and not sent."""
@@ -48,7 +52,7 @@ class InnerCalls:
         try:
             call.request.message = await read_large(message.raw)
         except Malformed as mistake:
-            call.request.message = mistake.guess
+            call.request.message = Message(message.id, message.method, params={})
             call.name, call.input = (
                 asked.tool,
                 self._gate.judge.inputs.caller(caller.principal, "tools/call", run.id),
@@ -89,8 +93,7 @@ class InnerCalls:
             if run.facts["side_effect"] != "unknown":
                 run.facts["side_effect"] = self.writes[-1]["side_effect"]
         if (
-            self.reusable is not None
-            and decision
+            decision
             and call.reported.get("status") == "success"
             and (decision.effect, decision.tier, decision.retention) == ("allow", "low", "standard")
             and decision.cache_seconds
@@ -98,5 +101,3 @@ class InnerCalls:
         ):
             self.reusable.append(asked)
             self.cache_seconds = min(self.cache_seconds, decision.cache_seconds)
-        else:
-            self.reusable = None
