@@ -14,18 +14,21 @@ from tests.executors.support import program
 IMAGE, _OPA_IMAGE = "localhost/tollhouse:test", "localhost/opa:test"
 # What python:slim has, and the shared base lacks.
 _PROGRAMS = ("chown", "mv", "readlink", "uname")
-_LIBRARIES = ("libdl.so.2", "libpthread.so.0", "libresolv.so.2", "librt.so.1", "libutil.so.1")
+_LIBRARIES = "libdl.so.2 libgcc_s.so.1 libpthread.so.0 libresolv.so.2 librt.so.1 libstdc++.so.6 libutil.so.1"
 _TRUSTED = "/etc/ssl/certs/ca-certificates.crt"
 
 
 def _base(root):
     images.build_root(root)
+    # python:slim has no Node.
+    (root / "bin/node").unlink()
+    shutil.rmtree(root / (ROOT / ".tools").resolve().relative_to("/"), ignore_errors=True)
     programs = [shutil.which(name, path="/usr/bin:/bin") for name in _PROGRAMS]
     for found in programs:
         images._copy(found, root, f"/bin/{Path(found).name}")
     images._copy_libraries(programs, root)
     libc = next(root.rglob("libc.so.6")).relative_to(root)
-    for name in _LIBRARIES:
+    for name in _LIBRARIES.split():
         images._copy("/" / libc.with_name(name), root)
     images._copy(ssl.get_default_verify_paths().cafile, root, _TRUSTED)
     (root / "etc/pip.conf").write_text(f"[global]\ncert = {_TRUSTED}\ntimeout = 180\n")
