@@ -51,8 +51,10 @@ class Index:
         matches = catalogue.keywords.matches(query)
         if self._wants_embeddings and query.strip():
             scores = _fused(matches, self._model().similarities(query, catalogue.tools))
+        elif any(match.fits for match in matches.values()):
+            scores = {position: match.score for position, match in matches.items()}
         else:
-            scores = {position: match.score for position, match in matches.items() if match.fits}
+            return []
         return sorted(scores, key=lambda position: (-scores[position], position))[:limit]
 
     def _catalogue(self, documents: tuple[Document, ...]) -> _Catalogue:
