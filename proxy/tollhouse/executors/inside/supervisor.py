@@ -235,7 +235,9 @@ class Supervisor:
         if job is None or watch is None:
             return
         limit = watch.passed_limit(final=True)
-        if stopped or limit or not job["keep"]:
+        # Nobody listens to it any more, and its end takes longer than a short conversation did.
+        reports_first = stopped and job["service"] and job["code"] is not None and not job["keep"]
+        if (stopped or limit or not job["keep"]) and not reports_first:
             self._kill_processes()
             if job["keep"]:
                 # The next job must know if the disk is full, whichever limit was found first.
@@ -248,9 +250,11 @@ class Supervisor:
             peak_memory_bytes=watch.peak_memory_bytes,
             files_left_out=0 if job["service"] else self._out.send_new(),
         )
-        if not job["keep"]:
+        if not job["keep"] and not reports_first:
             _remove_folder(self._setup)
         send(frames.DONE, 0, frames.pack_fields(self._report))
+        if reports_first:
+            self._kill_processes()
         self._job = None
         self._freeze_at = time.monotonic() + job["freeze_seconds"]
 
