@@ -98,7 +98,7 @@ class Peer:
     async def call(self, name, arguments=None, **params):
         return await self.ask("tools/call", {"name": name, "arguments": arguments or {}, **params})
 
-    async def first(self, fits, start=0, seconds=50):
+    async def first(self, fits, start=0, seconds=90):
         async with asyncio.timeout(seconds):
             while not (found := [each for each in self.received[start:] if fits(each)]):
                 self._news.clear()

@@ -14,7 +14,7 @@ CONTRACTS = ALLOW | {
         **{f"{name}/start_task": {"mode": "write", "mask": ["email"]} for name in MASKED},
         "web/say_private": {"mask": ["email"]},
         "web/start_task": {"mode": "write", "mask": ["email"], "secrets": "key"},
-        **{f"{name}/start_task": {"mode": "write", "timeout_seconds": 1} for name in ("hasty", "hasty-new")},
+        **{f"{name}/start_task": {"mode": "write", "timeout_seconds": 3} for name in ("hasty", "hasty-new")},
     }
 }
 

@@ -293,7 +293,7 @@ async def test_an_upstream_may_be_replaced_by_one_of_the_other_era(tollhouse):
 
 @pytest.mark.heavy
 async def test_a_long_call_meets_no_hidden_timeout(config, tmp_path):
-    contracts = {"capabilities": {"wait": {"mode": "read", "timeout_seconds": 60}}}
+    contracts = {"capabilities": {f"{each}/wait": {"timeout_seconds": 60} for each in EVERY_KIND}}
 
     async def wait(peer, prefix):
         async with peer:
