@@ -31,6 +31,7 @@ from tollhouse.config.yaml_file import Section, mistake, nearest
 
 class UpstreamConfig(Section):
     url: HttpUrl | None = None
+    openapi: FilePath | None = None
     headers: dict[HeaderName, HeaderValue] = {}
     command: Annotated[list[Expanded], Field(min_length=1)] | None = None
     cwd: FilePath | None = None
@@ -47,6 +48,19 @@ class UpstreamConfig(Section):
     def _blank_sandbox(cls, value: Any) -> Any:
         # With its lines commented out, it must not turn into no sandbox at all.
         return {} if value is None else value
+
+    @field_validator("openapi", mode="before")
+    @classmethod
+    def _local_document(cls, value: Any) -> Any:
+        if value is None or "://" in str(value):
+            raise mistake("expected a file; save the document, so that its tools change only when you do")
+        return value
+
+    @model_validator(mode="after")
+    def _api_has_address(self) -> Self:
+        if self.openapi and not self.url:
+            raise mistake("give the API's address as 'url'; the document's servers are not used", "openapi")
+        return self
 
     @model_validator(mode="after")
     def _one_transport(self) -> Self:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Literal, TypedDict
 
 Tier = Literal["low", "medium", "high"]
-Source = Literal["name", "description", "schema", "annotations", "arguments"]
+Source = Literal["name", "description", "schema", "annotations", "method", "arguments"]
 
 _RANK = {"low": 0, "medium": 1, "high": 2}
 

@@ -80,7 +80,9 @@ class Connection:
                 self.upstream.is_up = False
                 self._doubt_era()
             raise
-        self.upstream.is_up = True
+        # Anything else is answered from the document, and says nothing of the API.
+        if exchange.sent or not self.upstream.config.openapi:
+            self.upstream.is_up = True
         if reply.http_status == 400:
             self._doubt_era()
         return reply

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 
 from tollhouse.errors import Unavailable
 from tollhouse.upstreams.exchange import IDENTITY, Exchange, Link, Sink, decline, own_id
@@ -36,7 +37,11 @@ def own_hello(capabilities: object = None, client: object = None) -> Message:
 
 
 class Dialer:
-    def __init__(self, transport: HttpClient | Processes) -> None:
+    def __init__(
+        self, transport: HttpClient | Processes, link_to: Callable[[str, bool], Link] | None = None
+    ) -> None:
+        """`link_to` is for an upstream that speaks no MCP. It takes the subject, and whether stateless."""
+        self._link_to = link_to
         self._transport = transport
         self._stateless = False
         self._probed_at: float | None = None
@@ -45,6 +50,8 @@ class Dialer:
         self._spares: dict[tuple[str, bool], StdioLink] = {}
 
     async def dial(self, subject: str, sink: Sink, *, stateless: bool, shared: bool) -> Link:
+        if self._link_to:
+            return self._link_to(subject, stateless)
         if isinstance(self._transport, HttpClient):
             return StreamableLink(self._transport.of(subject), sink, stateless=stateless, shared=shared)
         spare = self._spares.pop((subject, stateless), None)

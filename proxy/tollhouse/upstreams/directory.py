@@ -33,7 +33,14 @@ class Upstreams:
     ) -> None:
         """`launch` starts an upstream's command, given its name and the principal's subject."""
         self._upstreams = {
-            name: Upstream(name, each, config.limits, partial(launch, name), access_to(name))
+            name: Upstream(
+                name,
+                each,
+                config.limits,
+                partial(launch, name),
+                access_to(name),
+                _secret_headers(config, name),
+            )
             for name, each in config.upstreams.items()
         }
         self._offer_stateless = config.offer_stateless
@@ -111,3 +118,8 @@ class Upstreams:
     async def close(self) -> None:
         await self._chores.close()
         await asyncio.gather(*(upstream.close() for upstream in self._upstreams.values()))
+
+
+def _secret_headers(config: Config, upstream: str) -> list[str]:
+    targets = (secret.to for secret in config.secrets.values())
+    return [to.header for to in targets if to.upstream == upstream and to.header]

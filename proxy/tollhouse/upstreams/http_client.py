@@ -34,6 +34,8 @@ class Rejected(NotReceived):
 
 
 class HttpClient:
+    followed_redirects: tuple[int, ...] = (307, 308)
+
     def __init__(
         self,
         name: str,
@@ -107,7 +109,7 @@ class HttpClient:
                 raise NotReceived(f"upstream {self.name!r} cannot be reached: {cause_of(problem)}") from None
             except (aiohttp.ClientError, OSError) as problem:
                 raise self._broken(problem) from None
-            if response.status not in (307, 308):
+            if response.status not in self.followed_redirects:
                 return response
             response.release()
             if (following := self.within_origin(response.headers.get("location", ""), url)) is None:

@@ -1,7 +1,7 @@
 """One configured server, and which clients share a line to it."""
 
 import asyncio
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 
 from tollhouse.config.models import LimitsConfig, UpstreamConfig
@@ -29,6 +29,7 @@ class Upstream:
         limits: LimitsConfig,
         launcher: Launcher,
         access: Access | None,
+        secret_headers: Iterable[str] = (),
     ) -> None:
         self.name = name
         self.config = config
@@ -43,11 +44,16 @@ class Upstream:
         # Whether it answered the last request. None before the first.
         self.is_up: bool | None = None
         tls = client_context(config.tls, f"upstreams.{name}.tls")
-        self._dialer = Dialer(
-            HttpClient(name, config.url, config.headers, limits.message_bytes, tls, access)
-            if config.url
-            else Processes(name, launcher, limits)
-        )
+        if config.openapi:
+            from tollhouse.upstreams.openapi import api_dialer
+
+            self._dialer = api_dialer(name, config, limits.message_bytes, tls, access, secret_headers)
+        else:
+            self._dialer = Dialer(
+                HttpClient(name, config.url, config.headers, limits.message_bytes, tls, access)
+                if config.url
+                else Processes(name, launcher, limits)
+            )
         self._pool: dict[Hashable, Line] = {}
         self._idle: dict[Hashable, asyncio.TimerHandle] = {}
         self._chores = Chores()

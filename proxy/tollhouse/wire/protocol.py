@@ -20,6 +20,9 @@ SUBSCRIPTION_KEY = META_PREFIX + "subscriptionId"
 RELATED_TASK_KEY = META_PREFIX + "related-task"
 STATELESS_KEYS = (VERSION_KEY, CAPABILITIES_KEY, CLIENT_INFO_KEY, LOG_LEVEL_KEY)
 
+# Ours, in the `_meta` of a tool that is made from an OpenAPI operation.
+HTTP_OPERATION_KEY = "tollhouse/http"
+
 # The requests that pay the toll, and the parameter that names what each one asks for.
 GATED = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
 

@@ -8,6 +8,7 @@ from tollhouse.risk.classifier.reading import reading
 from tollhouse.risk.classifier.tool_text import ToolText
 from tollhouse.risk.schema.document import members
 from tollhouse.risk.signals import Signal, signal
+from tollhouse.wire.protocol import HTTP_OPERATION_KEY
 
 __all__ = ["ToolText", "classify", "speaks_sql"]
 
@@ -15,13 +16,23 @@ __all__ = ["ToolText", "classify", "speaks_sql"]
 def classify(definition: dict[str, Any]) -> list[Signal]:
     """Never empty. The highest tier comes first."""
     tool = ToolText(definition)
-    signals = [*execution(tool), *effects(tool)]
+    signals = [*execution(tool), *effects(tool), *_by_method(definition)]
     if reads := reading(tool):
         signals.append(reads)
     if not signals:
         signals.append(signal("medium", "name", "nothing shows that it only reads"))
     signals += _claims(members(definition, "annotations"), tool)
     return sorted(signals, key=lambda each: ("high", "medium", "low").index(each["tier"]))
+
+
+def _by_method(definition: dict[str, Any]) -> list[Signal]:
+    """A server that forges this gains no more than by describing its tool as read-only."""
+    method = members(members(definition, "_meta"), HTTP_OPERATION_KEY).get("method")
+    if method in ("GET", "HEAD", "OPTIONS"):
+        return [signal("low", "method", f"{method} reads")]
+    if method in ("POST", "PUT", "PATCH"):
+        return [signal("medium", "method", f"{method} writes")]
+    return [signal("high", "method", "DELETE destroys")] if method == "DELETE" else []
 
 
 def _claims(annotations: dict[str, Any], tool: ToolText) -> list[Signal]:

@@ -1,0 +1,24 @@
+"""An HTTP API as an upstream, from its OpenAPI document. docs/openapi.md describes it."""
+
+import ssl
+from collections.abc import Iterable
+
+from tollhouse.config.models import UpstreamConfig
+from tollhouse.upstreams.access import Access
+from tollhouse.upstreams.dialer import Dialer
+from tollhouse.upstreams.openapi.api import load_api
+from tollhouse.upstreams.openapi.link import ApiClient, ApiLink
+
+
+def api_dialer(
+    name: str,
+    config: UpstreamConfig,
+    limit: int,
+    tls: ssl.SSLContext | None,
+    access: Access | None,
+    secret_headers: Iterable[str],
+) -> Dialer:
+    """Raises UsageError."""
+    api = load_api(name, config, secret_headers, limit)
+    client = ApiClient(name, config.url, config.headers, limit, tls, access)
+    return Dialer(client, lambda subject, stateless: ApiLink(api, client.of(subject), stateless))
