@@ -55,7 +55,11 @@ test: setup
 	ln -sf ../prometheus/usr/bin/promtool .tools/bin/promtool
 	touch $@
 
-test-full: test .tools/.promtool .tools/.postgres .tools/.npm .tools/.chromium .tools/.executors
+.tools/.vault: scripts/install_tools.py | .venv/.ready
+	.venv/bin/python scripts/install_tools.py vault
+	touch $@
+
+test-full: test .tools/.vault .tools/.promtool .tools/.postgres .tools/.npm .tools/.chromium .tools/.executors
 	.venv/bin/pytest -q -m heavy
 
 conformance: setup .tools/.npm

@@ -74,7 +74,7 @@ class Cluster:
 
 
 @contextlib.contextmanager
-def cluster(folder, root):
+def api_server(folder):
     made, etcd, peer = Cluster(folder), f"http://127.0.0.1:{free_port()}", f"http://127.0.0.1:{free_port()}"
     (folder / "token").write_text("proxy-token\n")
     (folder / "tokens.csv").write_text(
@@ -100,6 +100,12 @@ def cluster(folder, root):
     ]
     with _daemon(store, folder / "etcd.log"), _daemon(server, folder / "apiserver.log"):
         wait_for(made._ready, 100)
+        yield made
+
+
+@contextlib.contextmanager
+def cluster(folder, root):
+    with api_server(folder) as made:
         # The very objects that the manual tells an operator to apply.
         manual = (ROOT / "docs/executors.md").read_text()
         for body in yaml.safe_load_all(re.search(r"```yaml\n(apiVersion: .*?)```", manual, re.DOTALL)[1]):

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from tollhouse.config.secrets import Scope, SecretSource
+from tollhouse.config.secrets import Scopes, SecretSource
 from tollhouse.config.tls import ClientTls, SecureUrl
 from tollhouse.config.values import Expanded, HttpUrl, matching, one_or_more
 from tollhouse.config.yaml_file import Section, mistake
@@ -52,7 +52,13 @@ class OidcConfig(IssuerConfig):
     tls: ClientTls | None = None
     subject_claim: Name = "sub"
     groups_claim: Name = "groups"
-    scopes: Annotated[list[Scope], one_or_more] = []
+    scopes: Scopes = []
+    request_scopes: Scopes | None = None
+
+    @property
+    def scopes_to_ask_for(self) -> list[str]:
+        # Many providers turn down a request that names no scope.
+        return (self.scopes or ["openid"]) if self.request_scopes is None else self.request_scopes
 
 
 class KubernetesConfig(IssuerConfig):

@@ -79,7 +79,7 @@ class OpenIdProvider(Issuer[OidcConfig]):
         if not admin and set(self.config.scopes).difference(
             oauth.words(claims.get("scope", claims.get("scp")))
         ):
-            raise MissingScope(self.config.scopes)
+            raise MissingScope(self.config.scopes, self.config.scopes_to_ask_for)
         return verified
 
     async def discovery(self) -> Mapping[str, Any]:

@@ -36,15 +36,15 @@ class ProtectedResource:
             "resource_name": "Tollhouse",
         }
         # Clients take the first issuer.
-        scopes = self._providers[0].scopes
+        scopes = self._providers[0].scopes_to_ask_for
         return orjson.dumps(document | ({"scopes_supported": scopes} if scopes else {}))
 
     def challenge(self, path: str, headers: Mapping[str, str], refusal: NotAccepted) -> bytes:
         """The value of WWW-Authenticate."""
         members = {"realm": "tollhouse"}
-        scopes = self._providers[0].scopes if self._providers else []
+        scopes = self._providers[0].scopes_to_ask_for if self._providers else []
         if isinstance(refusal, MissingScope):
-            members["error"], scopes = "insufficient_scope", refusal.required
+            members["error"], scopes = "insufficient_scope", refusal.to_ask_for
         elif "authorization" in headers:
             members["error"] = "invalid_token"
         if self._providers:

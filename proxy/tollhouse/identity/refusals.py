@@ -8,6 +8,6 @@ class NotAccepted(TollhouseError):
 
 
 class MissingScope(NotAccepted):
-    def __init__(self, required: list[str]) -> None:
+    def __init__(self, required: list[str], to_ask_for: list[str]) -> None:
         super().__init__(f"the token does not have every scope of: {' '.join(required)}")
-        self.required = required
+        self.to_ask_for = to_ask_for

@@ -20,7 +20,10 @@ class SignedTokens:
         """Raises UsageError."""
         names = Names(auth)
         self.providers = [OpenIdProvider(each, names) for each in auth.oidc]
-        self.issuers: list[OpenIdProvider | Cluster] = [*self.providers, *(Cluster(each, names) for each in auth.kubernetes)]
+        self.issuers: list[OpenIdProvider | Cluster] = [
+            *self.providers,
+            *(Cluster(each, names) for each in auth.kubernetes),
+        ]
         self._keep_proof = keep_proof
         self._verified: OrderedDict[tuple[bytes, bool], Verified] = OrderedDict()
 
