@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tollhouse.admin.console.arguments import Row, rows_of, whole_characters
 from tollhouse.admin.console.chart import PERIODS, chart_of
 from tollhouse.admin.console.sign_in import own_page
-from tollhouse.admin.console.text import marked, plain
+from tollhouse.admin.console.text import marked, plain, prose
 
 OUR_MARKUP = re.compile(r'<mark class="\w+" title="[^"<>]*">|</mark>|<span class="\w+">|</span>')
 
@@ -26,6 +26,10 @@ def test_an_invisible_character_is_named(code):
 
 def test_a_run_of_them_is_counted():
     assert OUR_MARKUP.sub("", marked("a" + "\n" * 500 + "b")) == "aU+000A \N{MULTIPLICATION SIGN}500b"
+
+
+def test_a_reasons_names_are_code_and_still_text():
+    assert prose("group `<dba>`") == "group <code>&lt;dba&gt;</code>"
 
 
 def test_only_a_word_that_mixes_scripts_is_marked():

@@ -7,7 +7,7 @@ import pytest
 
 from tests.approvals.desk import AGENT, ANN, BOB, DBA, SECRET, eventually, listed, request, running
 from tollhouse.approvals import BadAnswer, NotAllowed, NotPending, UnknownApproval
-from tollhouse.principal import LOCAL_ADMIN, Principal
+from tollhouse.principal import LOCAL_ADMIN, LOCAL_AGENT, Principal
 from tollhouse.wire import exact_json
 
 MARK = "private-argument"
@@ -55,8 +55,16 @@ async def test_outsiders_neither_see_nor_answer(place, outsider, approve):
         assert await approvals.obtain(request()) == ticket
 
 
-@pytest.mark.parametrize("person", [ANN, LOCAL_ADMIN])
-async def test_an_approver_may_withdraw_their_own_call_but_not_approve_it(place, person):
+async def test_local_admin_has_no_say_over_a_call_that_came_through_a_proxy_with_auth(place):
+    async with running(place) as (approvals, _):
+        ticket = await approvals.obtain(request())
+        assert await listed(approvals, LOCAL_ADMIN) == []
+        with pytest.raises(NotAllowed):
+            await approvals.answer(ticket.approval_id, LOCAL_ADMIN, approve=True)
+
+
+async def test_an_approver_may_withdraw_their_own_call_but_not_approve_it(place):
+    person = ANN
     async with running(place) as (approvals, _):
         ticket = await approvals.obtain(request(principal=person))
         with pytest.raises(NotAllowed, match="own call"):
@@ -87,9 +95,10 @@ async def test_every_group_must_bring_its_count_of_different_people(place):
 )
 async def test_one_person_may_be_enough(place, person, required):
     async with running(place) as (approvals, _):
-        ticket = await approvals.obtain(request(required=required))
+        call = request(principal=LOCAL_AGENT, required=required)
+        ticket = await approvals.obtain(call)
         await approvals.answer(ticket.approval_id, person, approve=True)
-        assert (await approvals.obtain(request(required=required))).status == "approved"
+        assert (await approvals.obtain(call)).status == "approved"
 
 
 async def test_one_denial_settles_it_even_from_an_earlier_approver(place):

@@ -58,7 +58,9 @@ def test_a_wrong_token_is_refused_and_recorded_and_a_pasted_one_is_tidied(tollho
     response = visitor.http.post(f"{tollhouse.admin}/sign-in", data={"token": "wrong"})
     assert (response.status_code, dict(visitor.http.cookies)) == (403, {})
     assert tollhouse.records("decision", reasons=["unknown token"])
-    assert "vic" in words(visitor.sign_in("\ufeff Bearer token-of-vic\r\n").get("/"))
+    listed = words(visitor.sign_in("\ufeff Bearer token-of-vic\r\n").get("/decisions?effect=refused"))
+    assert "refused unknown token" in listed
+    assert "0 allowed 0 held 0 denied" in listed
 
 
 @pytest.mark.parametrize("path", [*PAGES, "/decisions/nosuch", "/static/console.js"])

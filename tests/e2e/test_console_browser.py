@@ -93,6 +93,7 @@ def test_an_approver_signs_in_approves_a_held_call_and_sees_it_complete(browser,
     with tab(browser) as page:
         enter(page, tollhouse, "maria")
         page.get_by_text("Nothing to answer").wait_for()
+        page.wait_for_event("response", lambda response: response.status == 204)
         result, _ = agent("Payments are down", body=HOSTILE)
 
         # It arrives without a reload, as text.

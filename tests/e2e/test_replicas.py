@@ -1,5 +1,6 @@
 """Two `tollhouse run` replicas that share only PostgreSQL and a session key."""
 
+import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -54,6 +55,10 @@ def pending(replica, token="token-of-maria"):
     return [ticket["id"] for ticket in replica.pending(token)]
 
 
+def held(replica):
+    return float(re.search(r"(?m)^tollhouse_held_calls (\S+)", httpx.get(f"{replica.admin}/metrics").text)[1])
+
+
 def status(*arguments, **options):
     return facts(call(*arguments, **options))["status"]
 
@@ -74,6 +79,7 @@ def test_a_call_held_on_one_is_approved_on_the_other_and_runs_once(replicas):
         futures += [
             threads.submit(status, replicas[n % 2], "create_ticket", arguments) for n in range(REPEATS - 1)
         ]
+        wait_for(lambda: sum(map(held, replicas)) == REPEATS, "every repeat to be held")
         maria = Visitor(other.admin).sign_in("token-of-maria")
         assert '<dd class="string"><span>once</span>' in maria.get("/").text
         assert runs(one, "once") == 0

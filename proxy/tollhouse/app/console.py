@@ -6,6 +6,8 @@ import importlib
 from functools import partial
 from typing import TYPE_CHECKING
 
+import structlog
+from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tollhouse.admin.console import Backing, Links, is_console_path
@@ -51,7 +53,12 @@ class AdminPort(contextlib.ExitStack):
         if self._console is None:
             for module in ("tollhouse.app.console_feed", "tollhouse.admin.console.site"):
                 await asyncio.to_thread(importlib.import_module, module)
-            key = await asyncio.to_thread(_session_key, self._config)
+            try:
+                key = await asyncio.to_thread(_session_key, self._config)
+            except UsageError as problem:
+                structlog.get_logger().error("the console cannot open", cause=str(problem))
+                refusal = PlainTextResponse("The console has no session key; Tollhouse's log says why.", 503)
+                return await refusal(scope, receive, send)
             self._console = self._console or self._open(key)
         return await self._console(scope, receive, send)
 

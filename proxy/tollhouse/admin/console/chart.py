@@ -1,6 +1,7 @@
 """Calls by effect over time, as bars in percent of the plot."""
 
 import itertools
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
@@ -79,5 +80,5 @@ def _stacked(bucket: list[int], top: int) -> list[Piece]:
 
 def _round_up(count: int) -> int:
     """Even, so that the line halfway up is at a whole number."""
-    tops = (digit * 10**power for power in itertools.count() for digit in (2, 4, 6, 8, 10))
+    tops: Iterator[int] = (digit * 10**power for power in itertools.count() for digit in (2, 4, 6, 8, 10))
     return next(top for top in tops if top >= count)

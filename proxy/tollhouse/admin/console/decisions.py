@@ -17,7 +17,7 @@ from tollhouse.admin.console.places import place_of
 from tollhouse.admin.console.sessions import Sessions
 from tollhouse.approvals.answers import loads_verbatim
 
-_CHOICES = {"effect": EFFECTS, "tier": ("low", "medium", "high"), "period": tuple(PERIODS)}
+_CHOICES = {"effect": (*EFFECTS, "refused"), "tier": ("low", "medium", "high"), "period": tuple(PERIODS)}
 _FILTERS = (*_CHOICES, "principal", "tool", "until")
 
 

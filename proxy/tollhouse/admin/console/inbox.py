@@ -104,13 +104,11 @@ def _laid_out(ticket: dict[str, Any], most_bytes: int) -> dict[str, Any]:
     if not ticket["details"]:
         return ticket
     (context, arguments), size = ticket["details"]
-    return (
-        ticket
-        | loads_verbatim(context)
-        | {
-            "size": size,
-            "parts": -(-size // most_bytes),
-            "rows": rows_of(arguments) if size <= most_bytes else None,
-            "raw": whole_characters(arguments, most_bytes),
-        }
-    )
+    return {
+        **ticket,
+        **loads_verbatim(context),
+        "size": size,
+        "parts": -(-size // most_bytes),
+        "rows": rows_of(arguments) if size <= most_bytes else None,
+        "raw": whole_characters(arguments, most_bytes),
+    }

@@ -9,6 +9,7 @@ import secrets
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from tollhouse.admin.token import admin_token
 from tollhouse.config.values import Address
@@ -52,6 +53,7 @@ class Links:
         with contextlib.ExitStack() as closing:
             # Being found is a convenience, and no reason not to serve.
             with contextlib.suppress(OSError):
+                _running(state_dir)
                 draft.parent.mkdir(mode=0o700, exist_ok=True)
                 file = closing.enter_context(draft.open("w"))
                 fcntl.flock(file, fcntl.LOCK_EX)
@@ -63,16 +65,23 @@ class Links:
 
 def running_consoles(state_dir: Path) -> Iterator[str]:
     """A new link to each. Raises UsageError."""
+    for process, entry in _running(state_dir).items():
+        if entry["v"] == _FORMAT:
+            yield _link(entry["home"], process, admin_token(state_dir) if entry["local"] else None)
+
+
+def _running(state_dir: Path) -> dict[str, Any]:
+    """Also clears away the entries of processes that were killed."""
+    entries = {}
     for path in sorted((state_dir / "console").glob("*.running")):
-        with contextlib.suppress(FileNotFoundError), path.open() as file:
+        with contextlib.suppress(OSError, ValueError), path.open() as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
-                entry = json.load(file)
-                if entry["v"] == _FORMAT:
-                    yield _link(entry["home"], path.stem, admin_token(state_dir) if entry["local"] else None)
+                entries[path.stem] = json.load(file)
             else:
                 path.unlink()
+    return entries
 
 
 def _link(home: str, process: str, token: str | None) -> str:

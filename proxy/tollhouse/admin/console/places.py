@@ -63,6 +63,7 @@ class Placed:
         self._app = app
         self._mount = mount_of(config)
         self._url = (config.approvals.console_url or "").rstrip("/")
+        self._https_host = URL(self._url).raw_host if URL(self._url).scheme == "https" else None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def guarded(message: Message) -> None:
@@ -80,7 +81,7 @@ class Placed:
         place = Place(
             host=host,
             is_loopback=Address(name, 0).is_loopback,
-            is_https=scope["scheme"] == "https" or self._url.lower().startswith(f"https://{host}"),
+            is_https=scope["scheme"] == "https" or name == self._https_host,
             mount=self._mount,
             private=private[1] if private else "",
             public_url=self._url or f"{scope['scheme']}://{host}",

@@ -36,7 +36,7 @@ def marked(text: object) -> Markup:
 
 def prose(text: object) -> Markup:
     """A reason, whose names stand between backticks."""
-    return Markup(re.sub(r"`([^`<>]+)`", r"<code>\1</code>", marked(text)))
+    return Markup(re.sub(r"`([^`<>]+)`", r"<code>\1</code>", str(marked(text))))
 
 
 def cut(text: object, limit: int) -> str:

@@ -13,9 +13,11 @@ VERSION = 1
 SLICE_BYTES = 4 * 2**20
 _LONGEST_NAME = 300
 
+# Ids are random, so keys begin with the file: a slice then changes a few pages, not pages all over.
 _SCHEMA = """
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
+PRAGMA cache_size = -8000;
 CREATE TABLE IF NOT EXISTS files (
     id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT UNIQUE, inode TEXT, read INTEGER, damaged INTEGER
 );
@@ -23,13 +25,13 @@ CREATE TABLE IF NOT EXISTS calls (
     time TEXT, id TEXT, effect TEXT, tier TEXT, subject TEXT, upstream TEXT, tool TEXT,
     parent TEXT, approval TEXT, file INTEGER, offset INTEGER, PRIMARY KEY (time, id)
 ) WITHOUT ROWID;
-CREATE INDEX IF NOT EXISTS calls_by_id ON calls (id);
+CREATE INDEX IF NOT EXISTS calls_by_id ON calls (file, id);
 CREATE INDEX IF NOT EXISTS calls_by_parent ON calls (parent) WHERE parent IS NOT NULL;
 CREATE INDEX IF NOT EXISTS calls_by_approval ON calls (approval) WHERE approval IS NOT NULL;
 -- Every other record, under its call's id, its approval's id, or 'policy'.
 CREATE TABLE IF NOT EXISTS notes (
     about TEXT, kind TEXT, time TEXT, file INTEGER, offset INTEGER,
-    PRIMARY KEY (about, kind, time, file, offset)
+    PRIMARY KEY (file, about, kind, offset)
 ) WITHOUT ROWID;
 """
 
@@ -54,6 +56,7 @@ class _Record(msgspec.Struct):
     tier: str | None = None
     tool: str | None = None
     input: _Input | None = None
+    sign_in: dict[str, Any] | None = None
 
 
 class _Line(msgspec.Struct):
@@ -166,7 +169,8 @@ def _call(record: _Record) -> tuple[str | None, ...]:
     given = record.input or _Input()
     subject = given.principal.subject if given.principal else None
     tool = record.tool and record.tool[:_LONGEST_NAME]
-    what = (record.effect, record.tier, subject, given.upstream, tool)
+    # A failed sign-in is listed, but is no call for the chart to count.
+    what = ("refused" if record.sign_in else record.effect, record.tier, subject, given.upstream, tool)
     return record.time, record.decision_id, *what, record.parent, record.approval_id
 
 

@@ -12,6 +12,8 @@ MOST_RELATED = 200
 _LONGEST_REASON = 200
 # After every character of a time or an id.
 _END = "~"
+# Keys begin with the file, and this has SQLite try each.
+_ANY_FILE = "file IN (SELECT id FROM files)"
 _FILTERS = {
     "effect": "effect = :effect",
     "tier": "tier = :tier",
@@ -50,7 +52,8 @@ class Queries:
     def call(self, id: str) -> dict[str, Any]:
         """The id may be shortened."""
         found = self._run(
-            "SELECT id, approval, file, offset FROM calls WHERE id >= ? AND id < ? LIMIT 2", (id, id + _END)
+            f"SELECT id, approval, file, offset FROM calls WHERE {_ANY_FILE} AND id >= ? AND id < ? LIMIT 2",
+            (id, id + _END),
         ).fetchall()
         if len(found) > 1:
             return {"ambiguous": True}
@@ -81,8 +84,7 @@ class Queries:
         calls = []
         for file, offset, *row in rows.fetchall():
             call, decision = dict(zip(names, row, strict=True)), _record(self._line(file, offset))
-            [outcome] = self._notes(call["id"], "outcome", 1) or [None]
-            facts = _record(outcome).get("facts") or {}
+            facts = self._facts(call["id"], file)
             call["status"] = "failed_sign_in" if "sign_in" in decision else facts.get("status")
             call["duration_ms"] = facts.get("duration_ms")
             call["observed"] = facts.get("observed")
@@ -90,10 +92,21 @@ class Queries:
             calls.append(call)
         return calls
 
-    def _notes(self, about: str, kind: str, most: int = MOST_RELATED) -> list[str]:
+    def _facts(self, id: str, file: int) -> dict[str, Any]:
+        """Of a call's last outcome. That is nearly always in its decision's file, which is quicker to try."""
+        facts: dict[str, Any] = {}
+        for files in (f"file = {file}", _ANY_FILE):
+            for line in self._notes(id, "outcome", 1, files):
+                facts = _record(line).get("facts") or {}
+            if facts and facts.get("status") != "task":
+                break
+        return facts
+
+    def _notes(self, about: str, kind: str, most: int = MOST_RELATED, files: str = _ANY_FILE) -> list[str]:
         """Newest first."""
         places = self._run(
-            "SELECT file, offset FROM notes WHERE about = ? AND kind = ? ORDER BY time DESC LIMIT ?",
+            f"SELECT file, offset FROM notes WHERE {files} AND about = ? AND kind = ?"
+            " ORDER BY time DESC LIMIT ?",
             (about, kind, most),
         )
         return [line for place in places.fetchall() if (line := self._line(*place))]

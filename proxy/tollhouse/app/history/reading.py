@@ -17,7 +17,7 @@ from tollhouse.app.history.queries import Queries
 
 # A page waits this long for records that are not yet indexed, and then shows what there is.
 _CATCH_UP_SECONDS = 0.25
-_NICENESS = 10
+_NICENESS = 5
 
 
 def serve(index: Index) -> None:

@@ -11,7 +11,7 @@ from tollhouse.audit import runs
 from tollhouse.audit.verifier import size_of, verify
 from tollhouse.errors import UsageError
 
-_NICENESS = 19
+_NICENESS = 10
 _MOST_LINES = 50
 # A container's CPU limit is shared with the proxy, whatever our priority.
 _CORES = 0.5

@@ -5,6 +5,7 @@ const POLL_MS = 1500;
 const HIDDEN_POLL_MS = 10000;
 // A card that has just appeared or changed takes no answer meant for what stood there before.
 const SETTLE_MS = 700;
+const GONE_MS = 15000;
 const main = document.querySelector("main");
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 
@@ -49,10 +50,23 @@ function mergeTickets(page) {
 }
 
 function retire(card) {
+  card.goneAt ??= Date.now();
   card.classList.add("gone");
   card.dataset.version = "";
   card.querySelector(".expiry").textContent = "no longer waiting here";
   for (const control of all("button, textarea", card)) control.disabled = true;
+}
+
+// Only while nobody is at the cards that would move up.
+function sweep() {
+  const old = all(".gone").filter((card) => Date.now() - card.goneAt > GONE_MS);
+  if (!old.length || (!document.hidden && all(".ticket:not(.gone):is(:hover, :focus-within)").length)) return;
+  for (const card of old) card.remove();
+  unsettle();
+}
+
+function unsettle() {
+  for (const card of all(".ticket")) card.shownAt = Date.now();
 }
 
 function replace(card, next) {
@@ -60,7 +74,7 @@ function replace(card, next) {
   const wasTyping = draft === document.activeElement;
   if (draft && field) field.value = draft.value;
   card.replaceWith(next);
-  for (const each of all("[data-tickets] > *")) each.shownAt = Date.now();
+  unsettle();
   if (wasTyping) field?.focus();
 }
 
@@ -88,6 +102,8 @@ function poll() {
   request.open("GET", location.href);
   request.setRequestHeader("Tollhouse-Shown", main.dataset.shown);
   request.responseType = "document";
+  // Or an empty answer is parsed as XML, into an error page with inline styles.
+  request.overrideMimeType("text/html");
   request.timeout = 45000;
   request.onloadend = () => {
     if (request.status === 401) return warn("You are signed out, so this page no longer updates. Reload it to sign in.");
@@ -95,6 +111,7 @@ function poll() {
     const cause = request.response?.getElementById("cause")?.textContent ?? "Tollhouse does not answer.";
     warn(isCurrent ? "" : `This page may be out of date. ${cause}`);
     if (request.status === 200) show(request.response);
+    sweep();
     pollLater();
   };
   request.send();
