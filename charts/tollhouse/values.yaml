@@ -82,7 +82,8 @@ policy:
 
 # The container that runs `sandboxed_exec` capabilities. It has no key, secret or service-account token.
 executor:
-  enabled: true
+  # It needs Linux 6.2 on the node. `auto` leaves it out if the policy is in `files` and names no sandbox.
+  enabled: auto
   # One built FROM Tollhouse's, with the programs that sandboxed code needs. Default: Tollhouse's.
   image: ""
   # Shared by all sandboxes.
@@ -151,7 +152,7 @@ networkPolicy:
 
 monitoring:
   # These two need the Prometheus Operator.
-  serviceMonitor: {enabled: false, interval: 30s, labels: {}}
+  serviceMonitor: {enabled: false, interval: 30s, labels: {}, tlsConfig: {}}
   alerts: {enabled: false, labels: {}}
   # A ConfigMap for Grafana's dashboard sidecar.
   dashboard: {enabled: false, labels: {grafana_dashboard: "1"}}

@@ -202,7 +202,7 @@ def test_default_values_pass_helm_test_and_finish_a_call_while_stopping(new_rele
             target=lambda: results.append(status(release, "run_shell", command="sleep 7"))
         )
         caller.start()
-        wait_for(lambda: pod.output("tollhouse").count('"kind":"decision"') == 3, "the call to begin")
+        wait_for(lambda: "sleep 7" in pod.output("tollhouse"), "the call to begin")
         assert pod.terminate() == {"tollhouse-executor": 0, "tollhouse": 0}
         caller.join()
         assert results == ["success"]

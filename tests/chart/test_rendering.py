@@ -91,9 +91,10 @@ def test_the_examples_policies_are_valid(tmp_path):
         assert "run_shell" in read_folder(folder).data["capabilities"]
 
 
-def test_the_starter_policy_gives_way_to_the_first_upstream():
+def test_the_starter_policy_and_its_executor_give_way_to_the_first_upstream():
     rendered = render(config={"upstreams": {"a": {"url": "http://a.svc"}}})
     assert rendered.one("ConfigMap", "t-tollhouse-policy")["data"] == {"capabilities.yaml": "version: 1\n"}
+    assert list(rendered.containers) == ["tollhouse"]
 
 
 def test_an_agents_pod_offers_no_mcp_port_and_keeps_the_credential_from_the_agent():
@@ -132,13 +133,14 @@ def test_config_passes_through_and_the_pod_follows_it(config_of):
         "limits": {"drain_seconds": 99.5, "sessions": 10**7},
     }
     given |= {"auth": "none", "audit": {"stdout": False}, "executor": {"concurrency": 2}, "console": None}
+    given |= {"tls": {"admin": {"certificate": "/certificate.pem"}}}
     rendered = render("server", config=given)
     config, proxy = config_of(rendered), rendered.containers["tollhouse"]
     assert (config.auth, config.limits.sessions, config.audit.stdout) == (None, 10**7, False)
     assert (config.executor.kind, config.executor.concurrency) == ("remote", 2)
     assert rendered.one("Secret")["data"].keys() == {"signing-key.pem", "session-key"}
     assert rendered.one("Service")["spec"]["ports"][0]["targetPort"] == 7000
-    assert proxy["readinessProbe"]["httpGet"] == {"path": "/readyz", "port": 7001}
+    assert proxy["readinessProbe"]["httpGet"] == {"path": "/readyz", "port": 7001, "scheme": "HTTPS"}
     waits = rendered.containers["helpdesk"]["lifecycle"]["preStop"]["sleep"]["seconds"]
     assert 100 < waits < rendered.template["spec"]["terminationGracePeriodSeconds"] - 100
 
@@ -189,7 +191,7 @@ def test_long_release_names_stay_valid_and_apart():
 
 def test_a_parent_chart_gets_the_sidecar(tmp_path):
     rendered = render(chart=parent_chart(tmp_path))
-    assert list(rendered.containers) == ["tollhouse-executor", "tollhouse", "reporter"]
+    assert list(rendered.containers) == ["tollhouse", "reporter"]
     assert rendered.one("Service", "t-tollhouse-admin")["spec"]["selector"].items() <= (
         rendered.template["metadata"]["labels"].items()
     )
@@ -204,11 +206,16 @@ def test_a_parent_chart_gets_the_sidecar(tmp_path):
         (None, {"workload": {"podSpec": {"nodeSelectors": {}}}}, "nodeSelectors"),
         (None, {"networkPolicy": {"egress": [{"too": []}]}}, "too"),
         (None, {"policy": {"git": {"repo": "https://me:secret@example.com/p"}}}, "/policy/git/repo"),
+        (None, {"config": {"tls": {"admin": {"client_ca": "/ca"}}}}, "shut out the kubelet"),
         (None, {"shape": "server"}, "needs workload.containers"),
         (None, {"executor": {"enabled": False}}, "nothing to serve"),
         (None, {"workload": {"replicas": 2}}, "need config.store.url"),
         (None, {"config": {"admin": "127.0.0.1:8081"}}, "probes cannot reach"),
-        (None, {"config": {"executor": {"kind": "landlock"}}}, "set executor.enabled to false"),
+        (
+            None,
+            {"config": {"executor": {"kind": "landlock"}}, "executor": {"enabled": True}},
+            "set executor.enabled to false",
+        ),
         (None, {"policy": {"bundle": {"url": "https://example.com/b"}}}, "needs policy.bundle.publicKey"),
         ("server", {"shape": "gateway"}, "a pod of its own"),
         ("server", {"policy": {"existingConfigMap": "mine"}}, "not existingConfigMap and files"),

@@ -43,12 +43,13 @@ def call(client, url, test):
 
 def main(test):
     # A new pod's address takes a moment to reach the NetworkPolicy.
-    client = httpx.Client(timeout=120, transport=httpx.HTTPTransport(retries=5))
+    # Like the kubelet's probe, it checks no certificate; so it sends no token to a port that has one.
+    client = httpx.Client(timeout=120, transport=httpx.HTTPTransport(retries=5, verify=False))
     ready = client.get(f"{test['admin']}/readyz")
     print("readiness:", ready.text)
     ready.raise_for_status()
     if not (url := test.get("mcp")):
-        print("No tool was called: MCP is served only inside the pod.")
+        print("No tool was called: MCP is served only inside the pod, or over TLS.")
         return
     client.headers["accept"] = "application/json, text/event-stream"
     if test["host"]:

@@ -4,6 +4,5 @@ capabilities:
     transport: sandboxed_exec
     network: denied
     secrets: none
-    timeout_seconds: 10
     approval: none
     groups: [agents]

@@ -57,16 +57,16 @@ ports:
   - {name: tollhouse-admin, containerPort: {{ $plan.adminPort }}}
 {{- /* As a native sidecar, this holds the workload back until the policy has loaded. */}}
 startupProbe:
-  httpGet: {path: /readyz, port: {{ $plan.adminPort }}}
+  httpGet: {path: /readyz, port: {{ $plan.adminPort }}, scheme: {{ upper $plan.adminScheme }}}
   periodSeconds: 1
   timeoutSeconds: 6
   failureThreshold: 180
 readinessProbe:
-  httpGet: {path: /readyz, port: {{ $plan.adminPort }}}
+  httpGet: {path: /readyz, port: {{ $plan.adminPort }}, scheme: {{ upper $plan.adminScheme }}}
   periodSeconds: 5
   timeoutSeconds: 6
 livenessProbe:
-  httpGet: {path: /healthz, port: {{ $plan.adminPort }}}
+  httpGet: {path: /healthz, port: {{ $plan.adminPort }}, scheme: {{ upper $plan.adminScheme }}}
   periodSeconds: 10
   timeoutSeconds: 6
   failureThreshold: 6
@@ -84,7 +84,7 @@ volumeMounts:
   {{- else if ne $plan.source "config" }}
   - {name: tollhouse-policy, mountPath: /etc/tollhouse/policy, readOnly: true}
   {{- end }}
-  {{- if .Values.executor.enabled }}
+  {{- if $plan.executor }}
   - {name: tollhouse-executor-socket, mountPath: /run/tollhouse/executor, readOnly: true}
   {{- end }}
   {{- with .Values.volumeMounts }}
@@ -220,7 +220,7 @@ volumeMounts:
   {{- if $plan.opa }}
   - {{ include "tollhouse.opaContainer" $ | nindent 4 }}
   {{- end }}
-  {{- if $.Values.executor.enabled }}
+  {{- if $plan.executor }}
   - {{ include "tollhouse.executorContainer" $ | nindent 4 }}
   {{- end }}
   - {{ include "tollhouse.proxyContainer" $ | nindent 4 }}

@@ -14,6 +14,15 @@
 {{- $source := first $sources | default (not $config.policy | ternary "files" "config") -}}
 {{- $several := or .Values.autoscaling.enabled (gt (int .Values.workload.replicas) 1) -}}
 {{- $drain := dig "drain_seconds" 25 ($config.limits | default dict) | ceil | int -}}
+{{- $tls := $config.tls | default dict -}}
+
+{{- /* The executor needs a recent kernel, so `auto` leaves it out where nothing can ask for a sandbox. */ -}}
+{{- $ownExecutor := dig "kind" "" ($config.executor | default dict) -}}
+{{- $executor := .Values.executor.enabled -}}
+{{- if eq (toString $executor) "auto" -}}
+  {{- $mentioned := regexMatch "(?i)sandbox|code_mode" (toJson (list $policy.files $config)) -}}
+  {{- $executor = and (not $ownExecutor) (or $starter $mentioned (ne $source "files")) -}}
+{{- end -}}
 
 {{- if gt (len $sources) 1 -}}
   {{- fail (printf "policy: give one source, not %s" (join " and " $sources)) -}}
@@ -24,14 +33,17 @@
 {{- if and $policy.bundle.url (not $policy.bundle.publicKey) -}}
   {{- fail "policy.bundle.url needs policy.bundle.publicKey" -}}
 {{- end -}}
-{{- if and $starter (not .Values.executor.enabled) (not (dig "kind" "" ($config.executor | default dict))) -}}
+{{- if and $starter (not $executor) (not $ownExecutor) -}}
   {{- fail "there is nothing to serve: give config.upstreams or a policy" -}}
 {{- end -}}
-{{- if and .Values.executor.enabled (dig "kind" "" ($config.executor | default dict)) -}}
+{{- if and $executor $ownExecutor -}}
   {{- fail "config.executor.kind replaces the chart's executor container; set executor.enabled to false" -}}
 {{- end -}}
 {{- if regexMatch $loopback $admin -}}
   {{- fail "config.admin is on loopback, where the kubelet's probes cannot reach it" -}}
+{{- end -}}
+{{- if dig "client_ca" "" ($tls.admin | default dict) -}}
+  {{- fail "config.tls.admin.client_ca would shut out the kubelet's probes, which have no certificate" -}}
 {{- end -}}
 {{- if and $several (not (dig "url" "" ($config.store | default dict))) -}}
   {{- fail "several replicas need config.store.url, or each would have its own approvals, rate limits and labels" -}}
@@ -54,8 +66,9 @@
 {{- dict
   "listen" $listen "admin" $admin
   "mcpPort" (splitList ":" $listen | last | int) "adminPort" (splitList ":" $admin | last | int)
+  "mcpScheme" (empty $tls.listen | ternary "http" "https") "adminScheme" (empty $tls.admin | ternary "http" "https")
   "exposed" (not (regexMatch $loopback $listen))
-  "source" $source "starter" $starter "several" $several
+  "source" $source "starter" $starter "several" $several "executor" $executor
   "generatesTokens" (not $config.auth)
   "opa" (eq $policy.engine "server")
   "folder" (has $source (list "files" "existingConfigMap" "git"))

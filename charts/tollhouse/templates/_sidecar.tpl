@@ -24,7 +24,7 @@ tollhouse/config-checksum: {{ print (include "tollhouse.config" .) $opa | sha256
 {{- define "tollhouse.agentEnv" -}}
 {{- $plan := include "tollhouse.plan" . | fromYaml -}}
 - name: TOLLHOUSE_URL
-  value: {{ printf "http://%s/mcp" ($plan.listen | replace "0.0.0.0:" "127.0.0.1:" | replace "[::]" "[::1]") | quote }}
+  value: {{ printf "%s://%s/mcp" $plan.mcpScheme ($plan.listen | replace "0.0.0.0:" "127.0.0.1:" | replace "[::]" "[::1]") | quote }}
 {{- if $plan.generatesTokens }}
 - name: TOLLHOUSE_TOKEN
   valueFrom: {secretKeyRef: {name: {{ include "tollhouse.secretName" . | quote }}, key: agent-token}}
@@ -56,10 +56,10 @@ preStop: {sleep: {seconds: {{ (include "tollhouse.plan" . | fromYaml).drained }}
 - {name: tollhouse-state, emptyDir: {}}
 {{- end }}
 - {name: tollhouse-tmp, emptyDir: {sizeLimit: 1Gi}}
-{{- if or .Values.executor.enabled $plan.opa $git.repo }}
+{{- if or $plan.executor $plan.opa $git.repo }}
 - {name: tollhouse-no-token, emptyDir: {sizeLimit: 1Mi}}
 {{- end }}
-{{- if .Values.executor.enabled }}
+{{- if $plan.executor }}
 - {name: tollhouse-executor-socket, emptyDir: {sizeLimit: 1Mi}}
 - {name: tollhouse-executor-tmp, emptyDir: {sizeLimit: {{ quote .Values.executor.scratchSize }}}}
 {{- end }}

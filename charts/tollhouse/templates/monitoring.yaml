@@ -9,7 +9,13 @@ spec:
   selector:
     matchLabels: {{- include "tollhouse.podLabels" $ | nindent 6 }}
   endpoints:
-    - {port: admin, path: /metrics, interval: {{ .serviceMonitor.interval }}}
+    - port: admin
+      path: /metrics
+      scheme: {{ (include "tollhouse.plan" $ | fromYaml).adminScheme }}
+      interval: {{ .serviceMonitor.interval }}
+      {{- with .serviceMonitor.tlsConfig }}
+      tlsConfig: {{- toYaml . | nindent 8 }}
+      {{- end }}
 {{- end }}
 {{- if .alerts.enabled }}
 ---

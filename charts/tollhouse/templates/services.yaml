@@ -8,7 +8,7 @@ spec:
   clusterIP: None
   selector: {{- include "tollhouse.podLabels" . | nindent 4 }}
   ports:
-    - {name: admin, port: {{ $plan.adminPort }}, targetPort: {{ $plan.adminPort }}, appProtocol: http}
+    - {name: admin, port: {{ $plan.adminPort }}, targetPort: {{ $plan.adminPort }}, appProtocol: {{ $plan.adminScheme }}}
 {{- if $plan.exposed }}
 ---
 apiVersion: v1
@@ -23,5 +23,5 @@ spec:
   sessionAffinity: {{ .Values.service.sessionAffinity }}
   selector: {{- include "tollhouse.podLabels" . | nindent 4 }}
   ports:
-    - {name: mcp, port: {{ $plan.mcpPort }}, targetPort: {{ $plan.mcpPort }}, appProtocol: http}
+    - {name: mcp, port: {{ $plan.mcpPort }}, targetPort: {{ $plan.mcpPort }}, appProtocol: {{ $plan.mcpScheme }}}
 {{- end }}

@@ -4,8 +4,8 @@
 {{- if and $plan.starter (not $call.tool) }}
   {{- $call = dict "tool" "run_shell" "arguments" (dict "command" "echo hello") "status" "success" }}
 {{- end }}
-{{- $_ := set $call "admin" (printf "http://%s-admin:%v" $name $plan.adminPort) }}
-{{- if $plan.exposed }}
+{{- $_ := set $call "admin" (printf "%s://%s-admin:%v" $plan.adminScheme $name $plan.adminPort) }}
+{{- if and $plan.exposed (eq $plan.mcpScheme "http") }}
   {{- $_ = set $call "mcp" (printf "http://%s:%v/mcp" $name $plan.mcpPort) }}
   {{- $_ = set $call "host" (.Values.config.allowed_hosts | default (list "") | first) }}
   {{- $_ = set $call "open" (eq (toString .Values.config.auth | lower) "none") }}
@@ -34,7 +34,7 @@ spec:
         - | {{- .Files.Get "files/first_call.py" | nindent 10 }}
         {{- /* The kubelet would expand $(NAME). */}}
         - {{ toJson $call | replace "$" "$$" | quote }}
-      {{- if and $plan.exposed (or .Values.test.existingSecret $plan.generatesTokens) }}
+      {{- if and $call.mcp (or .Values.test.existingSecret $plan.generatesTokens) }}
       env:
         - name: TOKEN
           valueFrom:
