@@ -1,7 +1,7 @@
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: conformance bench-sandbox policy-check stock setup demo test test-full lint bench lock
+.PHONY: bench-code-mode conformance bench-sandbox policy-check stock setup demo test test-full lint bench lock
 
 setup: .venv/.ready .tools/.ready
 
@@ -83,6 +83,9 @@ stock: setup
 
 bench: setup
 	.venv/bin/python -m tests.bench.toll
+
+bench-code-mode: setup
+	.venv/bin/python -m tests.bench.code_mode
 
 .tools/.llm-sandbox: | .tools/.ready
 	.venv/bin/python -m venv .tools/llm-sandbox

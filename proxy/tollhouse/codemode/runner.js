@@ -204,9 +204,14 @@ addEventListener("unhandledrejection", (event) => {
   if (event.reason?.status !== "cancelled") console.log(`not awaited when it failed: ${failure(event.reason).message.split("\n")[0]}`);
 });
 
-// A rehearsal, so that the real program finds the compiler and this code warm.
-opening = { code: "const sum: number = 1 + 1; return sum", marker: "", upstreams: [], variables: {}, longestMessage: 99 };
-await lastMessage();
+// Rehearsals, so that the real program finds the compiler and this code warm. Deno's first two imports are slow.
+for (const n of [1, 2, 3]) {
+  const code = `const sum: number = ${n} + 1; return { sum }`;
+  opening = { code, marker: "", upstreams: ["a"], variables: { a: "a" }, longestMessage: 99 };
+  await lastMessage();
+}
+fromJson(decoder.decode(encoder.encode("{}"), { stream: true }));
+Deno.stdout.writeSync(new Uint8Array());
 
 const input = lines();
 opening = parse((await input.next()).value ?? Deno.exit());

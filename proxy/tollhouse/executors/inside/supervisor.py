@@ -235,9 +235,10 @@ class Supervisor:
         if job is None or watch is None:
             return
         limit = watch.passed_limit(final=True)
-        # Nobody listens to it any more, and its end takes longer than a short conversation did.
-        reports_first = stopped and job["service"] and job["code"] is not None and not job["keep"]
-        if (stopped or limit or not job["keep"]) and not reports_first:
+        # Tollhouse closes a conversation's sandbox next. Waiting for its end takes longer than a short run.
+        conversation = job["service"] and job["code"] is not None and not job["keep"]
+        left_to_close = conversation and stopped and not (limit or "limit" in self._report)
+        if (stopped or limit or not job["keep"]) and not left_to_close:
             self._kill_processes()
             if job["keep"]:
                 # The next job must know if the disk is full, whichever limit was found first.
@@ -250,11 +251,9 @@ class Supervisor:
             peak_memory_bytes=watch.peak_memory_bytes,
             files_left_out=0 if job["service"] else self._out.send_new(),
         )
-        if not job["keep"] and not reports_first:
+        if not job["keep"] and not left_to_close:
             _remove_folder(self._setup)
         send(frames.DONE, 0, frames.pack_fields(self._report))
-        if reports_first:
-            self._kill_processes()
         self._job = None
         self._freeze_at = time.monotonic() + job["freeze_seconds"]
 
