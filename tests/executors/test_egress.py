@@ -21,7 +21,8 @@ def status(target):
 
 def test_a_plain_request_is_for_the_url_s_host_alone():
     request = parse_request(
-        b"GET http://u:p@Example.com.:81/a%2Fb?c HTTP/1.1\r\nhost: other\r\nProxy-Authorization: x\r\nAccept: */*"
+        b"GET http://u:p@Example.com.:81/a%2Fb?c HTTP/1.1\r\nhost: other\r\n"
+        b"Proxy-Authorization: x\r\nAccept: */*"
     )
     assert (request.host, request.port) == ("example.com", 81)
     lines = [b"GET /a%2Fb?c HTTP/1.1", b"Host: Example.com.:81", b"Connection: close", b"Accept: */*"]
