@@ -7,7 +7,7 @@ from tollhouse.errors import Unavailable
 from tollhouse.gate.call import Call
 from tollhouse.gate.outcome import Outcome
 from tollhouse.gate.repeats import key_of
-from tollhouse.gate.results import Results, masking
+from tollhouse.gate.results import Results
 from tollhouse.upstreams import Target
 from tollhouse.wire import headers, protocol
 from tollhouse.wire.large import aside
@@ -29,7 +29,7 @@ class Forwarder:
         granted = {name.lower(): value for name, value in call.credentials.items()}
         exchange.headers = {**exchange.headers, **(call.trace_context or {}), **mirrored, **granted}
         exchange.timeout_seconds = decision.timeout_seconds
-        exchange.sink = masking(call, exchange.sink)
+        exchange.sink = self._results.masking(call, exchange.sink)
         try:
             async with asyncio.timeout(decision.timeout_seconds):
                 reply = await _send(call, target)

@@ -46,7 +46,7 @@ class Gate:
     async def _run(self, call: Call) -> Outcome:
         await self.records.let_go(call)
         if call.own:
-            return self.results.from_own_tool(call, await call.own.run(call))
+            return await self.results.from_own_tool(call, await call.own.run(call))
         if call.within and call.within.cached:
             return Outcome("success", facts={"cached": True})
         outcome = await self._forwarder.forward(call)

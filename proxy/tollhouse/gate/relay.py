@@ -54,8 +54,10 @@ class Relay:
         if message.method == protocol.TOOLS_CHANGED:
             caller.view.mark_tools_changed()
         if message.method not in protocol.TASK_REPORTS:
-            await sink(self._gate.tasks.mask(caller, self._gate.results.cleaned(message)), origin)
-        elif report := self._gate.tasks.screen(caller, message):
+            await sink(
+                await self._gate.results.fit(self._gate.tasks.call_behind(caller, message), message), origin
+            )
+        elif report := await self._gate.tasks.screen(caller, message):
             await sink(report, origin)
 
     async def announce_tools(self, view: View) -> None:

@@ -11,6 +11,7 @@ from tollhouse.gate.outcome import Outcome
 from tollhouse.gate.own_members import without_own_members
 from tollhouse.secrets import Secrets
 from tollhouse.upstreams import Origin, Sink
+from tollhouse.wire.large import aside
 from tollhouse.wire.messages import Message, members_of, text_of
 
 _TRUE = Raw(b"true")
@@ -29,8 +30,25 @@ class Results:
         """For anything from an upstream."""
         return message.filtered(lambda raw: without_own_members(self._secrets.scrub_json(raw)))
 
+    async def fit(self, call: Call | None, message: Message) -> Message:
+        """Cleaned, and masked as `call`'s decision says."""
+        return await aside(len(message.payload), self._fit, call, message)
+
+    def _fit(self, call: Call | None, message: Message) -> Message:
+        # Secrets first: once a mask has taken a part of one, the rest is not recognised.
+        message = self.cleaned(message)
+        return masked(call, message) if call else message
+
+    def masking(self, call: Call, sink: Sink) -> Sink:
+        """For the notifications and questions that come during a call."""
+
+        async def masking_sink(message: Message, origin: Origin) -> None:
+            await sink(await self.fit(call, message), origin)
+
+        return masking_sink if call.decision.mask else sink
+
     def from_upstream(self, call: Call, reply: Message) -> Outcome:
-        reply = masked(call, self.cleaned(reply))
+        reply = self._fit(call, reply)
         if reply.payload_key == "error":
             return Outcome("tool_error", reply)
         result = members_of(reply.payload)
@@ -48,21 +66,12 @@ class Results:
                 outcome.facts["output_violation"] = violation
         return outcome
 
-    def from_own_tool(self, call: Call, outcome: Outcome) -> Outcome:
-        if outcome.reply:
-            outcome.reply = masked(call, self.scrubbed(outcome.reply))
+    async def from_own_tool(self, call: Call, outcome: Outcome) -> Outcome:
+        if reply := outcome.reply:
+            outcome.reply = await aside(len(reply.payload), lambda: masked(call, self.scrubbed(reply)))
         return outcome
 
 
 def masked(call: Call, message: Message) -> Message:
     kinds = call.decision.mask
     return message.filtered(partial(mask_result, kinds=kinds)) if kinds else message
-
-
-def masking(call: Call, sink: Sink) -> Sink:
-    """For the notifications and questions that come during a call."""
-
-    async def masking_sink(message: Message, origin: Origin) -> None:
-        await sink(masked(call, message), origin)
-
-    return masking_sink if call.decision.mask else sink

@@ -11,7 +11,7 @@ from tollhouse.errors import Unavailable
 from tollhouse.gate.call import Call, Caller, Request
 from tollhouse.gate.outcome import Outcome
 from tollhouse.gate.records import Records
-from tollhouse.gate.results import Results, masked, masking
+from tollhouse.gate.results import Results
 from tollhouse.upstreams import Chores, Connection, Exchange, own_request
 from tollhouse.wire import messages, protocol
 from tollhouse.wire.large import aside
@@ -70,27 +70,27 @@ class Tasks:
             text = "Task not found: it has expired, or this principal did not start it through this Tollhouse"
             raise ProtocolError(protocol.INVALID_PARAMS, text)
         exchange.headers = {**task.call.request.exchange.headers, **exchange.headers}
-        exchange.sink = masking(task.call, exchange.sink)
+        exchange.sink = self._results.masking(task.call, exchange.sink)
         if message.method == "tasks/result":
             return (await self._result(task, message, exchange)).with_id(message.id)
         reply = await _ask(task, message, exchange)
-        return self._report(task, reply)
+        return await self._report(task, reply)
 
     def upstream_of(self, caller: Caller, id: object) -> str | None:
         """None unless the task is this caller's."""
         task = self._find(caller, id)
         return task.connection.name if task else None
 
-    def screen(self, caller: Caller, report: Message) -> Message | None:
+    async def screen(self, caller: Caller, report: Message) -> Message | None:
         """A report on a task, if it is this caller's."""
         task = self._find(caller, report.params.get("taskId"))
-        return self._report(task, report) if task else None
+        return await self._report(task, report) if task else None
 
-    def mask(self, caller: Caller, message: Message) -> Message:
+    def call_behind(self, caller: Caller, message: Message) -> Call | None:
         """For a task's progress, log lines and questions, which may come on any stream."""
         task = None
         if caller.principal.subject not in self._tasks:
-            return message
+            return None
         if id := messages.related_task(message):
             task = self._find(caller, id)
         elif (
@@ -98,7 +98,7 @@ class Tasks:
         ):
             own = (each for each in self._reachable(caller) if each.call.caller.view is caller.view)
             task = next((each for each in own if each.call.message.meta.get("progressToken") == token), None)
-        return masked(task.call, message) if task else message
+        return task.call if task else None
 
     def _reachable(self, caller: Caller) -> list[_Task]:
         """Newest first. Each era has its own design of tasks."""
@@ -131,15 +131,16 @@ class Tasks:
         outcome = await aside(len(reply.payload), self._results.from_upstream, task.call, reply)
         return self._conclude(task, outcome)
 
-    def _report(self, task: _Task, report: Message) -> Message:
+    async def _report(self, task: _Task, report: Message) -> Message:
         """In the stateless era a report on a finished task holds its result."""
         members = members_of(report.payload) if report.payload_key != "error" else {}
         status = text_of(members.get("status"))
-        report = masked(task.call, self._results.cleaned(report.with_members({"result": ABSENT})))
+        report = await self._results.fit(task.call, report.with_members({"result": ABSENT}))
         if status and task.timed_out.is_set():
             return report.with_members(self._as_timed_out(task))
         if "result" in members:
-            outcome = self._results.from_upstream(task.call, messages.result(None, members["result"]))
+            reply = messages.result(None, members["result"])
+            outcome = await aside(len(reply.payload), self._results.from_upstream, task.call, reply)
             return report.with_members({"result": self._conclude(task, outcome).payload})
         if status == "cancelled":
             self._record(task, Outcome("cancelled"))
@@ -181,7 +182,7 @@ class Tasks:
                 return self._results.cleaned(pages.reply.with_id(request.id))
             for item in pages.items:
                 if task := owned.get(text_of(members_of(item).get("taskId")) or ""):
-                    listed.append(self._report(task, messages.result(None, item)).payload)
+                    listed.append((await self._report(task, messages.result(None, item))).payload)
         return messages.result(request.id, {"tasks": listed})
 
     async def _enforce_timeout(self, task: _Task) -> None:
@@ -189,7 +190,7 @@ class Tasks:
         report = await _ask_briefly(task, "tasks/get")
         if report is not None and text_of(members_of(report.payload).get("status")) in _FINISHED:
             task.watch = None
-            self._report(task, report)
+            await self._report(task, report)
         elif report is None or report.error is None:
             # An error means that the upstream has forgotten it. Silence does not show that it has ended.
             self._record(task, task.timeout)
