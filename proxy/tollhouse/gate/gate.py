@@ -37,8 +37,11 @@ class Gate:
         await self.judge.decide(call)
         if first := await self._repeats.first_outcome(call):
             return first
+        if call.decision.effect == "approve":
+            # Nobody is asked about a call that could not run, and asking uses none of the rate.
+            await self._terms.limit_rate(call, count=False)
+            await self._holds.approve(call)
         await self._terms.limit_rate(call)
-        await self._holds.approve(call)
         await self._terms.grant_secrets(call)
         await self._terms.stick_labels(call)
         return await self._repeats.once(call, self._run)

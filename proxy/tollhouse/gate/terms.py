@@ -13,13 +13,14 @@ class Terms:
         self._parts = parts
         self._judge = judge
 
-    async def limit_rate(self, call: Call) -> None:
+    async def limit_rate(self, call: Call, *, count: bool = True) -> None:
         if (limit := call.decision.rate_limit) is None:
             return
         contract = call.decision.contract or ""
-        if (
-            wait := await self._parts.store.take_rate(call.subject, contract, limit.calls, limit.seconds)
-        ) is None:
+        wait = await self._parts.store.take_rate(
+            call.subject, contract, limit.calls, limit.seconds, count=count
+        )
+        if wait is None:
             return
         seconds = max(math.ceil(wait), 1)
         reason = f"The contract `{contract}` allows {limit.calls} calls in {limit.seconds} s."

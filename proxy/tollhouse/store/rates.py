@@ -3,7 +3,7 @@
 from tollhouse.store.database import Transaction
 
 
-def take(tx: Transaction, subject: str, name: str, calls: int, seconds: float) -> float | None:
+def take(tx: Transaction, subject: str, name: str, calls: int, seconds: float, count: bool) -> float | None:
     if calls < 1:
         return seconds
     tx.run("DELETE FROM rate_calls WHERE subject = ? AND expires_at <= ?", subject, tx.now)
@@ -21,7 +21,8 @@ def take(tx: Transaction, subject: str, name: str, calls: int, seconds: float) -
             return seconds
         if called_at + seconds > tx.now:
             return called_at + seconds - tx.now
-    tx.run("INSERT INTO rate_calls VALUES (?, ?, ?, ?, ?)", subject, name, seq, tx.now, tx.now + seconds)
+    if count:
+        tx.run("INSERT INTO rate_calls VALUES (?, ?, ?, ?, ?)", subject, name, seq, tx.now, tx.now + seconds)
     return None
 
 

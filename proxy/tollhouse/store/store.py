@@ -54,10 +54,12 @@ class Store:
         """Never waits or fails. What other processes add shows within about a second."""
         return self._labels.known(subject)
 
-    async def take_rate(self, subject: str, name: str, calls: int, seconds: float) -> float | None:
-        """None when the call may go, and then it counts; else the seconds until it may."""
+    async def take_rate(
+        self, subject: str, name: str, calls: int, seconds: float, *, count: bool = True
+    ) -> float | None:
+        """None when the call may go, and then it counts if `count`; else the seconds until it may."""
         return await self._database.write(
-            _scope_of(subject), lambda tx: rates.take(tx, subject, name, calls, seconds), durable=False
+            _scope_of(subject), lambda tx: rates.take(tx, subject, name, calls, seconds, count), durable=False
         )
 
     async def claim_key(self, subject: str, key: str, fingerprint: str, lease_seconds: float) -> KeyClaim:
