@@ -36,7 +36,7 @@ class Gate:
         await self.judge.classify(call)
         await self.judge.decide(call)
         if first := await self._repeats.first_outcome(call):
-            return first
+            return await self._replay(call, first)
         if call.decision.effect == "approve":
             # Nobody is asked about a call that could not run, and asking uses none of the rate.
             await self._terms.limit_rate(call, count=False)
@@ -45,6 +45,13 @@ class Gate:
         await self._terms.grant_secrets(call)
         await self._terms.stick_labels(call)
         return await self._repeats.once(call, self._run)
+
+    async def _replay(self, call: Call, first: Outcome) -> Outcome:
+        """A stored result outlives its labels, and perhaps the contract that it was masked by."""
+        if first.reply:
+            await self._terms.stick_labels(call)
+            first.reply = await self.results.fit(call, first.reply)
+        return first
 
     async def _run(self, call: Call) -> Outcome:
         await self.records.let_go(call)
