@@ -58,16 +58,18 @@ class Records:
 
     async def conclude(self, call: Call, outcome: Outcome) -> Message:
         """Writes what is not yet on record, and returns the client's answer."""
-        if call.trail is None:
-            try:
+        try:
+            if call.trail is None:
                 await self.decision(call, outcome)
-            except Unavailable as problem:
-                # Even a stored result must not leave unrecorded.
-                outcome = Outcome("unavailable", reasons=[str(problem)])
-        facts = self.outcome(call, outcome)
-        call.enter(None)
-        for observer in self.observers:
-            observer.ended(call, outcome)
+        except Unavailable as problem:
+            # Even a stored result must not leave unrecorded.
+            outcome = Outcome("unavailable", reasons=[str(problem)])
+        finally:
+            # Also when the call is cancelled while its record is synced.
+            facts = self.outcome(call, outcome)
+            call.enter(None)
+            for observer in self.observers:
+                observer.ended(call, outcome)
         return self.answer(call, outcome, facts)
 
     def begin(self, call: Call) -> None:
