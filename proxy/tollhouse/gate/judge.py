@@ -116,9 +116,14 @@ class Judge:
         ]
         return await self._parts.policy.always_refused(inputs)
 
+    async def uses_labels(self, call: Call) -> bool:
+        """Around a reload the offers may be another revision's, and then say nothing of this decision's."""
+        offers = await self.own_tools.offers()
+        return offers.uses_labels or offers.revision != call.decision.revision
+
     async def _found_more_labels(self, call: Call) -> bool:
         """A write must not go by this process's view, which may lag behind another's."""
-        if not (await self.own_tools.offers()).uses_labels:
+        if not await self.uses_labels(call):
             return False
         principal: dict[str, Any] = call.input["principal"]
         known, principal["labels"] = principal["labels"], await self._parts.store.labels_of(call.subject)

@@ -42,7 +42,7 @@ class Terms:
     async def stick_labels(self, call: Call) -> None:
         """Before the call, since progress, log lines and tasks can carry what its result would."""
         decision = call.decision
-        if decision.labels and (await self._judge.own_tools.offers()).uses_labels:
+        if decision.labels and await self._judge.uses_labels(call):
             # Nearly every read has this label, and such a read must not depend on the store.
             required = decision.tier != "low" or decision.labels != ("untrusted_input",)
             await self._parts.store.add_labels(
