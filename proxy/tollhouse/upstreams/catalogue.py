@@ -23,6 +23,8 @@ log = structlog.get_logger()
 _REREAD_SECONDS = 30
 _REREAD_WAIT_SECONDS = 2
 _READING_SECONDS = 150
+# How long a call waits for a reading that it cannot do without. Common clients give up after 60 s.
+_CALL_WAIT_SECONDS = 20
 
 
 class Tool:
@@ -97,7 +99,13 @@ class Catalogue:
     async def find(self, name: str, cause: Message, *, reread: bool = False) -> Tool | None:
         """Raises Unavailable."""
         if reread or self._changes_read != self._changes or name not in self.tools:
-            await self.refresh(cause)
+            await asyncio.wait([reading := self._start_reading(cause)], timeout=_CALL_WAIT_SECONDS)
+            if not reading.done():
+                raise Unavailable(
+                    f"upstream {self._upstream!r} has not listed its tools within {_CALL_WAIT_SECONDS} s; "
+                    "it may still be starting"
+                )
+            reading.result()
         elif time.monotonic() - self._read_at > _REREAD_SECONDS or self._others_saw_a_change(name):
             await asyncio.wait([self._start_reading(cause)], timeout=_REREAD_WAIT_SECONDS)
             # Also after a reading that failed or is slow, so that not every call waits.
