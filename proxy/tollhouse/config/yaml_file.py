@@ -76,9 +76,15 @@ def _fixed_words(model: type[BaseModel]) -> dict[str, tuple[set[str], bool]]:
     return result
 
 
-def load_model(path: Path, model: type[ModelT], context: dict[str, Any] | None = None) -> ModelT:
+def load_model(
+    path: Path, model: type[ModelT], context: dict[str, Any] | None = None, *, may_be_empty: bool = True
+) -> ModelT:
     """Raises UsageError. An empty file is an empty mapping."""
     root, document = _parse(path)
+    if document is None and not may_be_empty:
+        raise UsageError(
+            f"{path}: the file is empty, or only comments; if that is meant, write `version: 1` in it"
+        )
     while True:
         try:
             return model.model_validate({} if document is None else document, context=context)

@@ -62,8 +62,9 @@ def read_folder(folder: Path) -> Sources:
     try:
         files = list_files(folder)
         contracts, pins = (_named(name, files, folder) for name in (CONTRACTS, PINS))
-        data = load_model(contracts, Capabilities).as_data() if contracts else {}
-        data |= load_model(pins, Pins).as_data() if pins else {}
+        # What a failed copy or a full disk leaves must not pass for a policy that asks for nothing.
+        data = load_model(contracts, Capabilities, may_be_empty=False).as_data() if contracts else {}
+        data |= load_model(pins, Pins, may_be_empty=False).as_data() if pins else {}
         rego: dict[str, str] = {}
         for path in files:
             if path.suffix.lower() == ".rego":
@@ -86,7 +87,7 @@ def read_folder(folder: Path) -> Sources:
 def read_pins(folder: Path) -> dict[str, Pin]:
     """With their definitions, which a bundle does not keep. Raises UsageError."""
     path = _named(PINS, sorted(folder.iterdir()), folder) if folder.is_dir() else None
-    return load_model(path, Pins).pins if path else {}
+    return load_model(path, Pins, may_be_empty=False).pins if path else {}
 
 
 def case_files(folder: Path) -> list[Path]:
@@ -112,9 +113,6 @@ def _named(name: str, files: list[Path], folder: Path) -> Path | None:
     found = [path for path in files if path.parent == folder and path.name.lower() == name]
     if len(found) > 1:
         raise UsageError(f"{found[1]}: {found[0].name} is here too; keep one")
-    # What a failed copy or a full disk leaves must not pass for a policy that asks for nothing.
-    if found and found[0].stat().st_size == 0:
-        raise UsageError(f"{found[0]}: the file is empty; if that is meant, write `version: 1` in it")
     return found[0] if found else None
 
 
