@@ -122,6 +122,14 @@ def test_sign_in_tokens_and_an_upstreams_own_credentials_are_scrubbed(file):
     assert secrets.scrub_text("platform disabled /srv/app") == "platform disabled /srv/app"
 
 
+def test_a_path_is_no_credential_but_a_key_may_begin_with_a_slash():
+    paths = ["/Users/Ann/x", "/home/Ann/My Keys", "~/Keys/a", "./Keys", "/Data/Key.json", r"C:\Users\Ann\k"]
+    keys = ["/K7MDENG/bPxRfiCYEXAMPLEKEYwJalrXUtnFEMI", "/x9Qm2vXk+91LpZ==", "/Tr0ub4dor3"]
+    for value in paths + keys:
+        secrets = secrets_of(upstreams={"a": {"command": ["serve"], "env": {"APP_CREDENTIALS": value}}})
+        assert secrets.scrub_text(value) == (value if value in paths else "[REDACTED]")
+
+
 def test_which_names_are_secret():
     secret = ["password", "dbPassword", "AWS_SECRET_ACCESS_KEY", "x-api-key", "accessToken", "cvv", "Cookie"]
     other = ["key", "max_tokens", "nextPageToken", "secret_name", "author", "compass", "public_key", "path"]

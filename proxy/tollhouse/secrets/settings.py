@@ -18,6 +18,9 @@ SHORTEST = 4
 _SHORTEST_GUESS = 6
 _NOT_A_CREDENTIAL = re.compile(
     r"(?i:(?:en|dis)abled|required|optional|default|bearer|oauth2)|[~.]?/[a-z\d_./-]*"
+    # A key in base64 may begin with a slash too, so a path with capitals needs a root or a suffix to tell by.
+    r"|(?:(?:~|\.\.?|/(?:[a-z]{3,}|Users|Volumes|Library|Applications))/|[A-Za-z]:[\\/])[\w .@/\\-]*"
+    r"|/[\w .@/-]*\.[a-z][a-z\d]{1,4}"
 )
 _LOOKS_LIKE_A_KEY = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+/=.~-]{20,}")
 
