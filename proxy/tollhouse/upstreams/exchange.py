@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import re
 import secrets
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ from tollhouse.wire.messages import Message, RequestId
 log = structlog.get_logger()
 
 IDENTITY = {"name": "tollhouse", "version": version("tollhouse")}
+_LONGEST_QUOTE = 300
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,7 +137,10 @@ def cancellation(id: RequestId | None, cause: asyncio.CancelledError) -> Message
 
 def refusal_of(upstream: str, method: str, reply: Message) -> Unavailable:
     """For an error in answer to a request that Tollhouse itself needed."""
-    said = str((reply.error or {}).get("message"))[:300]
+    said = str((reply.error or {}).get("message"))
+    if len(said) > _LONGEST_QUOTE:
+        # Not inside a word, since half of a credential would not be scrubbed.
+        said = re.sub(r"[!-~]*\Z", "…", said[:_LONGEST_QUOTE], count=1)
     return Unavailable(f"upstream {upstream!r} answered {method} with an error: {said}")
 
 
