@@ -58,6 +58,8 @@ def podman(root):
         runsc = shutil.which("runsc") or "/usr/bin/runsc"
         (folder / "containers.conf").write_text(
             f'[engine]\ncgroup_manager = "cgroupfs"\nevents_logger = "none"\nlock_type = "file"\n'
+            # By default, a process for each `exec` lingers for five minutes.
+            "exit_command_delay = 10\n"
             f'runtime = "runc"\ntmp_dir = "{folder}/tmp"\nconmon_path = ["{program("conmon", "podman")}"]\n'
             f'helper_binaries_dir = ["{Path(engine).resolve().parent.parent}/lib/podman"]\n'
             f'[engine.runtimes]\nrunc = ["{program("runc", "podman")}"]\nrunsc = ["{runsc}"]\n'
