@@ -5,6 +5,7 @@ import base64
 import dataclasses
 import hmac
 import json
+import re
 import subprocess
 import sys
 import time
@@ -13,6 +14,7 @@ import jwt
 import pytest
 from cryptography.hazmat.primitives import serialization
 
+from tests.conftest import ROOT
 from tests.identity.stubs import Clock, StubIssuer, private_key, public_jwk
 from tollhouse.config.loading import load_config
 from tollhouse.config.models import Config
@@ -298,3 +300,12 @@ def test_libraries_are_loaded_only_for_a_config_that_uses_them():
         "print([name for name in ('jwt', 'aiohttp', 'httpx') if name in sys.modules])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+@pytest.mark.parametrize("page", ["identity.md", "secrets.md"])
+def test_the_manuals_examples_load(tmp_path, page):
+    examples = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    for example in examples:
+        (tmp_path / "t.yaml").write_text(example)
+        assert load_config(tmp_path / "t.yaml").model_fields_set
+    assert len(examples) > 3

@@ -9,12 +9,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.e2e.harness import shared_cache
 from tests.identity.stubs import Clock, Stub
+from tollhouse.app.launching import Launcher
 from tollhouse.config.loading import load_config
 from tollhouse.config.models import Config
 from tollhouse.errors import Unavailable, UsageError
+from tollhouse.executors import Sandboxes
+from tollhouse.policy import open_policy
 from tollhouse.principal import Principal, Proof
-from tollhouse.secrets import Secrets, fetched
+from tollhouse.secrets import Secrets, fetched, read_source
 from tollhouse.secrets.vault import path_step
 from tollhouse.upstreams.http_client import HttpClient, NotReceived, Rejected
 
@@ -221,3 +225,27 @@ def test_a_wrong_config(tmp_path, config, cause):
     (tmp_path / "t.yaml").write_text(config)
     with pytest.raises(UsageError, match=cause):
         load_config(tmp_path / "t.yaml")
+
+
+async def test_each_principals_sandboxed_server_gets_its_own_value(tmp_path, monkeypatch):
+    for name in ("ann", "ben"):
+        monkeypatch.setenv(name, f"{name}s-value")
+    source = {"per_principal": {name: {"env": name} for name in ("ann", "ben")}}
+    given = {
+        "state_dir": tmp_path,
+        "upstreams": {"u": {"command": ["sh", "-c", "echo $V"], "sandbox": {"secrets": ["s"]}}},
+        "secrets": {"s": {"from": source, "to": {"variable": "V"}}},
+    }
+    secrets = Secrets(config := Config.model_validate(given))
+    policy = await open_policy(config.policy, shared_cache())
+    sandboxes = Sandboxes(config, read_source, secrets.scrub_text, None)
+    launch = Launcher(config, sandboxes, secrets, policy)
+    try:
+        for name in ("ann", "ben"):
+            async with launch("u", name) as process:
+                assert await process.stdout.readline() == f"{name}s-value\n".encode()
+        with pytest.raises(Unavailable, match="no value for this principal"):
+            await launch("u", "eve").__aenter__()
+    finally:
+        await sandboxes.close()
+        await policy.close()

@@ -47,21 +47,24 @@ class SecretSource(Section):
         return self
 
 
-class TokenRequest(Section):
-    token_url: SecureUrl
+class ClientConfig(Section):
     client_id: Expanded | None = None
     client_secret: SecretSource | None = None
-    client_auth: Literal["basic", "post"] = "basic"
     scopes: Scopes = []
-    audience: Expanded | None = None
-    resource: Expanded | None = None
-    tls: ClientTls | None = None
 
     @model_validator(mode="after")
     def _secret_has_client(self) -> Self:
         if self.client_secret and not self.client_id:
             raise mistake("give its 'client_id' too", "client_secret")
         return self
+
+
+class TokenRequest(ClientConfig):
+    token_url: SecureUrl
+    client_auth: Literal["basic", "post"] = "basic"
+    audience: Expanded | None = None
+    resource: Expanded | None = None
+    tls: ClientTls | None = None
 
 
 class ClientCredentials(TokenRequest):
@@ -134,16 +137,7 @@ def check_secrets(secrets: dict[str, SecretConfig], *, has_issuer: bool) -> None
             raise mistake(f"{other!r} always sets this header too", "secrets", name, "to", "always")
 
 
-class SignInConfig(Section):
+class SignInConfig(ClientConfig):
     """Signing in to an upstream in the user's browser."""
 
-    client_id: Expanded | None = None
-    client_secret: SecretSource | None = None
-    scopes: Scopes = []
     callback_port: Annotated[int, Field(ge=0, le=65535, strict=True)] = 0
-
-    @model_validator(mode="after")
-    def _secret_has_client(self) -> Self:
-        if self.client_secret and not self.client_id:
-            raise mistake("give its 'client_id' too", "client_secret")
-        return self
