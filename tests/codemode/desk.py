@@ -26,8 +26,7 @@ capabilities:
   desk/execute_code: {mode: read}
   execute_code: {timeout_seconds: 20, filesystem: read_only, limits: {calls: 150, memory_mb: 200, output_kb: 16}}
   run_shell: {transport: sandboxed_exec, approval: none}
-  get_payroll: {groups: [admins]}
-  desk/get_payroll: {groups: [admins]}
+  "*/get_payroll": {groups: [admins]}
   desk/get_cached: {mode: read, cache_seconds: 600}
   desk/get_briefly: {mode: read, cache_seconds: 600, rate_limit: 2/hour}
   desk/get_customer: {mask: [email]}

@@ -18,6 +18,7 @@ from tollhouse.wire.messages import Message, encode, items_of, members_of, text_
 LONGEST_MESSAGE = 4 * 2**20
 # The runner queues any more.
 CALLS_AT_ONCE = 64
+BYTES_AT_ONCE = 2 * LONGEST_MESSAGE
 
 Name = Annotated[str, Meta(max_length=MAX_NAME_LENGTH)]
 

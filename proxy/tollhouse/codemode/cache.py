@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass
 
 from tollhouse.codemode.bridge import Asked
+from tollhouse.principal import Principal
 from tollhouse.wire.messages import encode
 
 _TOTAL_BYTES = 16 * 2**20
@@ -35,8 +36,10 @@ class RunCache:
         self._bytes = 0
 
     @staticmethod
-    def key(subject: str, revision: str, code: str) -> bytes:
-        return hashlib.sha256(encode([subject, revision, code])).digest()
+    def key(principal: Principal, revision: str, code: str) -> bytes:
+        """With the claims, since an upstream's credential may depend on them."""
+        who = [principal.subject, principal.groups, principal.claims]
+        return hashlib.sha256(encode([who, revision, code])).digest()
 
     def get(self, key: bytes) -> KeptRun | None:
         if (kept := self._runs.get(key)) and kept.expires <= time.monotonic():

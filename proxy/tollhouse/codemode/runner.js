@@ -17,7 +17,9 @@ class LongNumber extends Number {
     super(text);
     this.#text = text;
   }
-  toJSON = () => rawJSON(this.#text);
+  toJSON() {
+    return rawJSON(this.#text);
+  }
 }
 BigInt.prototype.toJSON = function () {
   return rawJSON(String(this));
@@ -32,7 +34,8 @@ function exactly(_key, value, { source }) {
 }
 
 // A reviver is many times slower, so it is for texts that may need it.
-const fromJson = (text) => parse(text, /(?:^|[\s:,[])-?(?:[\d.]{16}|[\d.]+e[+-]?\d{3})/i.test(text) ? exactly : undefined);
+const LONG = /(?:^|[\s:,[])-?(?:[\d.]{16}|[\d.]+e[+-]?\d{3})/i;
+const fromJson = (text) => parse(text, LONG.test(text) ? exactly : undefined);
 
 function toJson(value, { finite }) {
   const plain = (key, item) => {
@@ -54,13 +57,13 @@ function framed(json) {
 }
 
 function send(data) {
-  for (let sent = 0; sent < data.length; ) sent += Deno.stdout.writeSync(data.subarray(sent));
+  for (let sent = 0; sent < data.length;) sent += Deno.stdout.writeSync(data.subarray(sent));
 }
 
 async function* lines() {
   const chunk = new Uint8Array(2 ** 16);
   let line = "";
-  for (let count; (count = await Deno.stdin.read(chunk)) !== null; ) {
+  for (let count; (count = await Deno.stdin.read(chunk)) !== null;) {
     const [first, ...later] = decoder.decode(chunk.subarray(0, count), { stream: true }).split("\n");
     line += first;
     for (const next of later) {
@@ -78,7 +81,7 @@ class ToolError extends Error {
 
 const branches = new AsyncLocalStorage();
 const [waiting, inFlight] = [new Map(), new Map()];
-let lastId = 0;
+let [lastId, bytesInFlight] = [0, 0];
 
 async function call(upstream, tool, args) {
   const [id, branch] = [++lastId, branches.getStore()];
@@ -112,9 +115,10 @@ async function call(upstream, tool, args) {
 
 function sendWaiting() {
   for (const [id, { data, resolve }] of waiting) {
-    if (inFlight.size >= opening.callsAtOnce) return;
+    if (inFlight.size >= opening.callsAtOnce || bytesInFlight + data.length > opening.bytesAtOnce) return;
     waiting.delete(id);
-    inFlight.set(id, resolve);
+    inFlight.set(id, { resolve, bytes: data.length });
+    bytesInFlight += data.length;
     send(data);
   }
 }
@@ -122,7 +126,9 @@ function sendWaiting() {
 function upstreamObject(upstream) {
   // `await` and JSON.stringify look for these two on any object.
   const isTool = (name) => typeof name === "string" && name !== "then" && name !== "toJSON";
-  return new Proxy({}, { get: (_, name) => (isTool(name) ? (args) => call(upstream, name, args) : undefined) });
+  return new Proxy({}, {
+    get: (_, name) => (isTool(name) ? (args) => call(upstream, name, args) : undefined),
+  });
 }
 
 async function speculate(given, { timeoutMs = BRANCH_MS } = {}) {
@@ -132,7 +138,9 @@ async function speculate(given, { timeoutMs = BRANCH_MS } = {}) {
   const outer = branches.getStore();
   const settled = await Promise.allSettled(given.map((work) => runBranch(work, timeoutMs, outer)));
   for (const [index, { status, reason }] of settled.entries()) {
-    if (status === "rejected") console.log(`speculate: branch ${index} failed: ${failure(reason).message.split("\n")[0]}`);
+    if (status === "rejected") {
+      console.log(`speculate: branch ${index} failed: ${failure(reason).message.split("\n")[0]}`);
+    }
   }
   return settled.filter(({ status }) => status === "fulfilled").map(({ value }) => value);
 }
@@ -145,7 +153,10 @@ async function runBranch(work, timeoutMs, outer) {
   };
   outer?.cancellations.add(end);
   const late = Promise.withResolvers();
-  const timer = setTimeout(() => late.reject(new Error(`no result within ${timeoutMs} ms`)), Math.min(timeoutMs, 2 ** 31 - 1));
+  const timer = setTimeout(
+    () => late.reject(new Error(`no result within ${timeoutMs} ms`)),
+    Math.min(timeoutMs, 2 ** 31 - 1),
+  );
   try {
     return await Promise.race([branches.run(branch, async () => work()), late.promise]);
   } finally {
@@ -201,7 +212,9 @@ addEventListener("error", (event) => {
 // Not fatal: a program often starts several calls, and awaits the one that failed only later.
 addEventListener("unhandledrejection", (event) => {
   event.preventDefault();
-  if (event.reason?.status !== "cancelled") console.log(`not awaited when it failed: ${failure(event.reason).message.split("\n")[0]}`);
+  if (event.reason?.status !== "cancelled") {
+    console.log(`not awaited when it failed: ${failure(event.reason).message.split("\n")[0]}`);
+  }
 });
 
 // Rehearsals, so that the real program finds the compiler and this code warm. Deno's first two imports are slow.
@@ -218,7 +231,9 @@ opening = parse((await input.next()).value ?? Deno.exit());
 lastMessage().then(send);
 for await (const line of input) {
   const answer = fromJson(line);
-  inFlight.get(answer.id)(answer);
+  const { resolve, bytes } = inFlight.get(answer.id);
   inFlight.delete(answer.id);
+  bytesInFlight -= bytes;
+  resolve(answer);
   sendWaiting();
 }

@@ -63,6 +63,7 @@ class Runs:
             "upstreams": self._upstreams,
             "variables": self._variables,
             "callsAtOnce": bridge.CALLS_AT_ONCE,
+            "bytesAtOnce": bridge.BYTES_AT_ONCE,
             "longestMessage": bridge.LONGEST_MESSAGE,
         }
         heap = f"--v8-flags=--max-old-space-size={grants.limits.memory_bytes // 2**20}"
@@ -88,7 +89,7 @@ class _Run:
         self._call_tool, self._upstreams, self._budget, self._grants = call_tool, upstreams, budget, grants
         self._conversation: Conversation | None = None
         self._ending: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
-        self._asked = 0
+        self._asked = self._bytes_in_flight = 0
         # Until each is answered.
         self._calls: dict[int, asyncio.Task[Answer]] = {}
         self._chores: set[asyncio.Task[Any]] = set()
@@ -139,7 +140,9 @@ class _Run:
 
     def _ask(self, asked: Asked) -> None:
         # Twice, since the runner may have read an answer that is still counted here.
-        crowded = len(self._calls) >= 2 * bridge.CALLS_AT_ONCE
+        crowded = (
+            len(self._calls) >= 2 * bridge.CALLS_AT_ONCE or self._bytes_in_flight > 2 * bridge.BYTES_AT_ONCE
+        )
         if crowded or asked.id in self._calls or asked.upstream not in self._upstreams:
             raise Broken
         self._asked += 1
@@ -148,10 +151,11 @@ class _Run:
                 "calls", f"The run was stopped, since it went on past its budget of {self._budget} calls."
             )
         self._calls[asked.id] = asyncio.create_task(self._call_tool(asked))
-        self._start(self._answer(asked.id))
+        self._bytes_in_flight += len(asked.arguments)
+        self._start(self._answer(asked.id, len(asked.arguments)))
         return None
 
-    async def _answer(self, id: int) -> None:
+    async def _answer(self, id: int, size: int) -> None:
         """Apart from the call's own task: cancelling that must not cut an answer in two."""
         assert self._conversation is not None
         await asyncio.wait([call := self._calls[id]])
@@ -160,6 +164,7 @@ class _Run:
             await aside(len(answer.reply.payload) if answer.reply else 0, answer.line, id)
         )
         del self._calls[id]
+        self._bytes_in_flight -= size
 
     def _start(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         self._chores.add(task := asyncio.create_task(work))

@@ -39,7 +39,7 @@ class ExecuteCode:
         await self._runs.admit(_grants(call))
 
     async def run(self, call: Call) -> Outcome:
-        key = RunCache.key(call.subject, call.decision.revision, call.arguments["code"])
+        key = RunCache.key(call.caller.principal, call.decision.revision, call.arguments["code"])
         workspace = call.arguments.get("workspace")
         if not workspace and (kept := self._cache.get(key)):
             if await self._still_allowed(call, kept):

@@ -19,6 +19,7 @@ from tollhouse.wire.messages import Message
 # A hold ends this far into the run, so that the program hears `approval_required` and can still act on it,
 # and a call that is approved at the last moment has time to finish.
 _HOLD_SHARE = 0.8
+_LONGEST_KEPT_ARGUMENTS = 16 * 1024
 _TRACE_KEYS = ("traceparent", "tracestate")
 
 
@@ -97,6 +98,7 @@ class InnerCalls:
             and call.reported.get("status") == "success"
             and (decision.effect, decision.tier, decision.retention) == ("allow", "low", "standard")
             and decision.cache_seconds
+            and len(asked.arguments) <= _LONGEST_KEPT_ARGUMENTS
             and decision.revision == run.decision.revision
         ):
             self.reusable.append(asked)

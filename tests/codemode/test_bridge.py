@@ -1,0 +1,46 @@
+import time
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tollhouse.codemode import KeptRun, RunCache
+from tollhouse.codemode.bridge import LONGEST_MESSAGE, Broken, Cancelled, Listener
+
+
+@given(st.lists(st.binary(max_size=40), min_size=1, max_size=4), st.integers(1, 60))
+def test_messages_and_printed_text_come_apart_however_they_are_cut(texts, size):
+    printed = bytearray()
+    listener = Listener(printed.extend)
+    stream = (listener.marker.encode() + b'{"type":"cancel","id":1}\n').join(texts)
+    said = [
+        each for start in range(0, len(stream), size) for each in listener.feed(stream[start : start + size])
+    ]
+    listener.close()
+    assert (said, printed) == ([Cancelled(1)] * (len(texts) - 1), b"".join(texts))
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        b"{\n",
+        b'{"type":"call"}\n',
+        b'{"type":"return","value":' + b"[" * 99_999 + b"\n",
+        b" " * (LONGEST_MESSAGE + 1),
+    ],
+    ids=["not JSON", "incomplete", "deep", "endless"],
+)
+def test_what_the_runner_never_says_is_refused(message):
+    listener = Listener(lambda _: None)
+    with pytest.raises(Broken):
+        list(listener.feed(listener.marker.encode() + message))
+
+
+def test_the_cache_drops_what_is_stale_too_large_or_oldest():
+    cache, later = RunCache(), time.monotonic() + 600
+    cache.keep(b"stale", KeptRun("", b"1", [], [], time.monotonic()))
+    cache.keep(b"large", KeptRun("", b"1" * 2**21, [], [], later))
+    assert (cache.get(b"stale"), cache.get(b"large")) == (None, None)
+    for number in range(40):
+        cache.keep(bytes([number]), KeptRun("", b"1" * 2**19, [], [], later))
+    assert [number for number in range(40) if cache.get(bytes([number]))] == list(range(9, 40))
