@@ -71,11 +71,9 @@ def measure(tollhouse, records):
         busy = call_times(tollhouse, lambda count: count < 20 or not reading.done())
     size = sum(file.stat().st_size for file in (tollhouse.folder / "state" / "console").iterdir())
     print(
-        f"indexing: {reading.result() / 1000:.0f} s, {cpu_ms(reader) / 1000:.0f} s of CPU, {size / 1e6:.0f} MB"
+        f"index: {reading.result() / 1000:.0f} s, {cpu_ms(reader) / 1000:.0f} s of CPU, {size / 1e6:.0f} MB"
     )
-    print(
-        f"a call meanwhile, times its idle latency: median {busy[0] / idle[0]:.2f}, p95 {busy[1] / idle[1]:.2f}"
-    )
+    print(f"a call meanwhile, over one before: median {busy[0] / idle[0]:.2f}, p95 {busy[1] / idle[1]:.2f}")
     for path in ("/", "/decisions", "/decisions?tool=helpdesk/none", f"/decisions/{oldest}", "/tools"):
         visitor.get(path)
         spent = cpu_ms(proxy), cpu_ms(reader)
@@ -83,9 +81,7 @@ def measure(tollhouse, records):
         own, others = (cpu_ms(proxy) - spent[0]) / 10, (cpu_ms(reader) - spent[1]) / 10
         print(f"{path[:30]:30} {took:5.0f} ms; CPU in the proxy {own:.0f} ms, in the reader {others:.0f} ms")
     grown = proxy.memory_info().rss - before
-    print(
-        f"memory: the proxy grew by {grown / 1e6:.0f} MB; the reader has {reader.memory_info().rss / 1e6:.0f} MB"
-    )
+    print(f"the proxy grew by {grown / 1e6:.0f} MB; the reader has {reader.memory_info().rss / 1e6:.0f} MB")
 
 
 if __name__ == "__main__":

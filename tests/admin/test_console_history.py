@@ -39,6 +39,15 @@ async def test_pages_give_each_call_once_newest_first_across_files(tmp_path):
     assert (first["has_more"], second["has_more"], first["counts"]) == (True, False, [[15, 0, 45]])
 
 
+async def test_a_call_on_an_edge_is_in_one_bar_and_listed_once(tmp_path):
+    async with logs.running(tmp_path) as log:
+        ids = [await logs.call(log) for _ in range(3)]
+    middle = listed(tmp_path)["calls"][1]["time"]
+    found = listed(tmp_path, edges=["1000", "2000", middle, "3000"])
+    assert found["counts"] == [[0, 0, 0], [1, 0, 0], [2, 0, 0]]
+    assert [call["id"] for call in found["calls"]] == ids[::-1]
+
+
 async def test_the_index_follows_a_log_that_grows_is_damaged_and_is_removed(tmp_path):
     async with logs.running(tmp_path) as log:
         await logs.call(log)

@@ -18,7 +18,8 @@ _FILTERS = {
     "effect": "effect = :effect",
     "tier": "tier = :tier",
     "principal": "subject = :principal COLLATE NOCASE",
-    "tool": "(tool = :tool COLLATE NOCASE OR upstream || '/' || tool = :tool COLLATE NOCASE)",
+    "tool": "(tool = :tool COLLATE NOCASE"
+    " OR tool = :name COLLATE NOCASE AND upstream = :upstream COLLATE NOCASE)",
 }
 
 
@@ -32,22 +33,26 @@ class Queries:
     def decisions(self, filters: dict[str, str], edges: list[str], before: list[str]) -> dict[str, Any]:
         """The calls before a time and id, newest first; and between each two `edges`, counts by effect."""
         chosen = "".join(f" AND {condition}" for name, condition in _FILTERS.items() if filters.get(name))
-        counts = [
-            self._run(
-                "SELECT TOTAL(effect = 'allow'), TOTAL(effect = 'approve'), TOTAL(effect = 'deny')"
+        upstream, _, name = filters.get("tool", "").partition("/")
+        values = {**filters, "upstream": upstream, "name": name}
+        counts: list[list[int]] = []
+        calls: list[dict[str, Any]] = []
+        for end, start in itertools.pairwise(reversed(edges)):
+            found, *by_effect = self._run(
+                "SELECT COUNT(*), TOTAL(effect = 'allow'), TOTAL(effect = 'approve'), TOTAL(effect = 'deny')"
                 f" FROM calls WHERE time >= :start AND time < :end{chosen}",
-                {**filters, "start": start, "end": end},
+                {**values, "start": start, "end": end},
             ).fetchone()
-            for start, end in itertools.pairwise(edges)
-        ]
-        time, id = before or (edges[-1], "")
-        calls = self._calls(
-            f"time >= :start AND (time, id) < (:time, :id){chosen} ORDER BY time DESC, id DESC",
-            {**filters, "start": edges[0], "time": time, "id": id},
-            PAGE + 1,
-        )
-        whole = [[int(count) for count in bucket] for bucket in counts]
-        return {"counts": whole, "calls": calls[:PAGE], "has_more": len(calls) > PAGE}
+            counts.insert(0, list(map(int, by_effect)))
+            # So that a rare name does not cost a second pass over the period.
+            if found and len(calls) <= PAGE:
+                time, id = min(before or [end, ""], [end, ""])
+                calls += self._calls(
+                    f"time >= :start AND (time, id) < (:time, :id){chosen} ORDER BY time DESC, id DESC",
+                    {**values, "start": start, "time": time, "id": id},
+                    PAGE + 1 - len(calls),
+                )
+        return {"counts": counts, "calls": calls[:PAGE], "has_more": len(calls) > PAGE}
 
     def call(self, id: str) -> dict[str, Any]:
         """The id may be shortened."""
