@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tollhouse.wire import headers, messages, protocol
-from tollhouse.wire.from_client import Malformed, read_client_message
+from tollhouse.wire.from_client import UNREADABLE, Malformed, read_client_message
 from tollhouse.wire.from_upstream import read_upstream_messages
 from tollhouse.wire.messages import ProtocolError
 
@@ -29,7 +29,8 @@ def test_a_damaged_message_is_read_or_refused_with_a_reply(start, length, damage
 def test_a_refused_request_is_answered_under_its_id_and_a_refused_response_is_not():
     for data, expected in [
         (CALL.replace(b"2.0", b"1.0"), (7, "tools/call")),
-        (b'{"id":"a","method":"ping"}', ("a", "unreadable")),
+        (b'{"id":"a","method":"ping"}', ("a", UNREADABLE)),
+        (b'{"id":"a","method":"skills/get"}', ("a", "skills/get")),
         (b'{"id":7,"result":{}}', (7, None)),
         (b"[" + CALL + b"]", (None, "tools/call")),
     ]:

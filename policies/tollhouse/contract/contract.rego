@@ -8,7 +8,7 @@ import data.tollhouse.terms as written
 default name := null
 
 # METADATA
-# description: The contract that applies, or null. Resources and prompts have none.
+# description: The contract that applies, or null. Only tools have one.
 # scope: document
 name := name_for(input.upstream, input.tool.name) if input.method == "tools/call"
 
@@ -31,6 +31,14 @@ name_for(upstream, tool) := qualified if {
 terms := code_mode_terms(input.tool.name, name) if {
 	is_code_mode
 } else := terms_of(name)
+
+# METADATA
+# description: Whether it asks for a resource or a prompt, or by a method that MCP's core does not define.
+is_not_a_tool if {
+	is_string(input.method)
+	input.method != "tools/call"
+	not input.tool
+}
 
 # METADATA
 # description: Whether the call is to one of code mode's own two tools.
@@ -134,7 +142,7 @@ _readable if {
 	type_name(input.upstream) in {"string", "null"}
 }
 
-_readable if input.method in {"resources/read", "prompts/get"}
+_readable if is_not_a_tool
 
 _is_own_tool if input.upstream == null
 

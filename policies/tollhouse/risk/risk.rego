@@ -8,7 +8,7 @@ import data.tollhouse.contract
 # METADATA
 # description: Low, medium or high. Whatever is not plainly low or medium is high.
 tier := "low" if {
-	input.method in {"resources/read", "prompts/get"}
+	contract.is_not_a_tool
 } else := "low" if {
 	every claimed in _claimed {
 		claimed == "low"

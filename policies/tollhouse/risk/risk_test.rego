@@ -24,3 +24,7 @@ test_the_sandbox_is_high_unless_a_mode_says_otherwise if _tier({"transport": "sa
 test_unknown_is_high if _tier({}, "harmless", []) == "high"
 
 test_a_resource_is_low if risk.tier == "low" with input as {"method": "resources/read"}
+
+test_a_method_of_an_extension_is_low if risk.tier == "low" with input as {"method": "skills/get"}
+
+test_a_tool_under_another_method_is_high if risk.tier == "high" with input as {"method": "x", "tool": {"name": "t"}}

@@ -13,7 +13,11 @@ from tollhouse.policy import Decision
 from tollhouse.principal import Principal
 from tollhouse.risk import Inspection
 from tollhouse.upstreams import Exchange, Target, Tool, View
+from tollhouse.wire import protocol
 from tollhouse.wire.messages import Message
+
+# MCP's own members of `params`. They differ between the tries of one call, which an approval must outlast.
+_NOT_ARGUMENTS = ("_meta", "requestState", "inputResponses")
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,12 +123,20 @@ class Call:
         return self.caller.principal.subject
 
     @property
+    def method_label(self) -> str:
+        """For metrics and spans. An extension's method is the client's text, of any variety."""
+        method = self.message.method or ""
+        return method if method in protocol.GATED else "other"
+
+    @property
     def is_tool_call(self) -> bool:
         return self.request.message.method == "tools/call"
 
     @property
     def arguments(self) -> dict[str, Any]:
-        """As sent, without the schema's defaults."""
+        """As sent, without the schema's defaults. Those of an extension's method are its params."""
+        if protocol.is_extension(self.message.method):
+            return {key: value for key, value in self.message.params.items() if key not in _NOT_ARGUMENTS}
         arguments = self.request.message.params.get("arguments")
         return arguments if isinstance(arguments, dict) else {}
 

@@ -9,7 +9,7 @@ from tollhouse.gate.outcome import Outcome
 from tollhouse.gate.repeats import key_of
 from tollhouse.gate.results import Results
 from tollhouse.upstreams import Target
-from tollhouse.wire import headers, protocol
+from tollhouse.wire import headers, messages, protocol
 from tollhouse.wire.large import aside
 from tollhouse.wire.messages import Message
 
@@ -42,8 +42,11 @@ class Forwarder:
 
 async def _send(call: Call, target: Target) -> Message:
     message, exchange = call.message, call.request.exchange
-    key = protocol.GATED[message.method or ""]
-    if message.params[key] != target.name:
+    if not message.is_request:
+        await target.connection.send(message)
+        return messages.result(None, {})
+    key = protocol.GATED.get(message.method or "")
+    if key and message.params[key] != target.name:
         message = message.with_members({key: target.name})
     if call.trace_context:
         message = message.with_meta(call.trace_context)

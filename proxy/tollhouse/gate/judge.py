@@ -144,6 +144,8 @@ class Judge:
 
 
 def _name_in(call: Call) -> str:
+    if protocol.is_extension(call.message.method):
+        return call.message.method or ""
     params, key = call.message.params, protocol.GATED[call.message.method or ""]
     name = params.get(key)
     if not isinstance(name, str) or (key == "name" and len(name) > MAX_NAME_LENGTH):
@@ -156,6 +158,9 @@ def _name_in(call: Call) -> str:
 
 
 def _describe_other(call: Call) -> None:
+    if protocol.is_extension(call.message.method):
+        call.input["destinations"] = destinations_in(call.arguments)
+        return
     is_prompt = call.message.method == "prompts/get"
     call.input |= {"prompt": {"name": call.name}} if is_prompt else {"resource": {"uri": call.name}}
     if call.target is None:

@@ -14,6 +14,7 @@ from tollhouse.gate.tasks import MAX_TASKS
 from tollhouse.principal import Principal
 from tollhouse.upstreams import NOWHERE, Client, Exchange, MergedView, Origin, Sink, Tool, View
 from tollhouse.wire import messages, protocol
+from tollhouse.wire.from_client import UNREADABLE
 from tollhouse.wire.messages import ABSENT, Message, ProtocolError, RequestId, edited, members_of, object_in
 
 log = structlog.get_logger()
@@ -28,17 +29,17 @@ class Relay:
         self._watching_tools: dict[View, dict[Sink, RequestId | None]] = {}
 
     async def answer(self, caller: Caller, request: Request) -> Message:
-        """Raises nothing but cancellation."""
+        """Also takes an extension's notification, whose answer is for nobody. Raises only cancellation."""
         message, gate = request.message, self._gate
-        if message.method in protocol.GATED:
-            call = Call(caller, request)
-            return _fitted(call, await gate.call(call))
+        about_task = (message.method or "").startswith("tasks/")
+        if protocol.is_gated(message.method) and not about_task:
+            return await self._through_gate(caller, request)
         try:
             if caller.view.client.stateless and message.method in protocol.SESSION_ONLY:
                 text = f"Method not found: MCP {protocol.STATELESS_VERSION} has no {message.method}"
                 raise ProtocolError(protocol.METHOD_NOT_FOUND, text, http_status=404)
-            if (message.method or "").startswith("tasks/"):
-                return await gate.tasks.answer(caller, request)
+            if about_task:
+                return await gate.tasks.answer(caller, request, self._through_gate)
             reply = await self._answer_ungated(caller, request)
         except ProtocolError as mistake:
             reply = mistake.reply(message.id)
@@ -68,13 +69,18 @@ class Relay:
 
     async def turn_away(self, principal: Principal, guess: Message, mistake: ProtocolError) -> Message:
         """For a message that its listener refuses. An attempt on the gate is recorded."""
-        if guess.method in protocol.GATED:
-            name = guess.params.get(protocol.GATED[guess.method])
+        if protocol.is_gated(guess.method) and guess.method != UNREADABLE:
+            key = protocol.GATED.get(guess.method or "")
+            name = guess.params.get(key) if key else guess.method
             caller = Caller(principal, self._no_view, sees_own_tools=False)
             call = Call(caller, Request(guess, Exchange()), name=name if isinstance(name, str) else None)
             call.input = self._gate.judge.inputs.caller(principal, guess.method)
             await self._gate.records.conclude(call, Outcome("validation_failure", reasons=[str(mistake)]))
         return self._gate.results.scrubbed(mistake.reply(guess.id if guess.method else None))
+
+    async def _through_gate(self, caller: Caller, request: Request) -> Message:
+        call = Call(caller, request)
+        return _fitted(call, await self._gate.call(call))
 
     async def _answer_ungated(self, caller: Caller, request: Request) -> Message:
         if request.message.method == "tools/list":
@@ -155,10 +161,10 @@ def _fitted(call: Call, reply: Message) -> Message:
     if call.target is None or reply.payload_key == "error":
         return reply
     call.caller.view.note_result(call.target, reply)
-    if call.message.method == "resources/read" and "cacheScope" in members_of(reply.payload):
+    if not call.is_tool_call and "cacheScope" in members_of(reply.payload):
         # A shared cache would serve it to principals whom the policy refuses.
         return reply.with_members({"cacheScope": "private"})
-    if call.target.connection.bridges_to_stateless:
+    if call.is_tool_call and call.target.connection.bridges_to_stateless:
         structured = members_of(reply.payload).get("structuredContent")
         if structured is not None and not bytes(structured).startswith(b"{"):
             return reply.with_members({"structuredContent": ABSENT})

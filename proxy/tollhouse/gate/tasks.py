@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import time
 from collections import defaultdict, deque
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tollhouse.errors import Unavailable
@@ -61,8 +62,10 @@ class Tasks:
             owned.popleft()
         owned.append(task)
 
-    async def answer(self, caller: Caller, request: Request) -> Message:
-        """For any `tasks/…` request."""
+    async def answer(
+        self, caller: Caller, request: Request, gate: Callable[[Caller, Request], Awaitable[Message]]
+    ) -> Message:
+        """For any `tasks/…` request. One that MCP does not define also has to pass `gate`."""
         message, exchange = request.message, request.exchange
         if message.method == "tasks/list":
             return await self._list(caller, message)
@@ -71,6 +74,9 @@ class Tasks:
             raise ProtocolError(protocol.INVALID_PARAMS, text)
         exchange.headers = {**task.call.request.exchange.headers, **exchange.headers}
         exchange.sink = self._results.masking(task.call, exchange.sink)
+        if protocol.is_extension(message.method):
+            caller = replace(caller, view=caller.view.narrowed(task.connection.name))
+            return await self._results.fit(task.call, await gate(caller, request))
         if message.method == "tasks/result":
             return (await self._result(task, message, exchange)).with_id(message.id)
         reply = await _ask(task, message, exchange)

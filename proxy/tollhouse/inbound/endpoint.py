@@ -130,7 +130,7 @@ class McpEndpoint:
             reply = await self._sessions.relay.turn_away(principal, guess, mistake)
             return await response.whole(reply.http_status, reply.raw)
         if not message.is_request:
-            await session.take(message)
+            await session.take(message, principal)
             return await response.whole(202)
         call = HttpCall(session, message, headers, response)
         if id is not None:

@@ -78,6 +78,6 @@ class HttpCall:
         # Within a session MCP does not take a lost connection for a cancellation.
         unopened = self._session.client.hello is None or self._request.message.method == "initialize"
         # But what is not gated has no timeout, and nobody can come back for its answer.
-        orphaned = self._stream is None and self._request.message.method not in protocol.GATED
+        orphaned = self._stream is None and not protocol.is_gated(self._request.message.method)
         if self._task and (unopened or orphaned or self._request.held):
             self._task.cancel("its client left")

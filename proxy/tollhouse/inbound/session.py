@@ -66,7 +66,7 @@ class Session:
     def is_attended(self) -> bool:
         # A gated call ends by its timeout; any other request could wait for ever.
         awaited = any(
-            not each.left or each.message.method in protocol.GATED for each in self.running.values()
+            not each.left or protocol.is_gated(each.message.method) for each in self.running.values()
         )
         return bool(self.permanent or awaited or (self.stream and self.stream.is_attached))
 
@@ -94,17 +94,20 @@ class Session:
             del self.running[task]
             self.used_at = time.monotonic()
 
-    async def take(self, message: Message) -> None:
+    async def take(self, message: Message, principal: Principal | None = None) -> None:
         """A notification, or the answer to a server's question."""
         self.used_at = time.monotonic()
         if message.method in (None, protocol.PROGRESS):
             await self._send(self._questions.answer(message))
         elif message.method == "notifications/cancelled":
             self._cancel(message)
+        elif self.client.alone and protocol.is_extension(message.method):
+            caller = self.caller(principal or self.principal)
+            await self._send(self._relay.answer(caller, self.request(message, no_outlet)))
         elif self.client.alone and str(message.method).startswith("notifications/"):
             await self._send(self.view.send(message))
 
-    async def _send(self, sending: Coroutine[Any, Any, None]) -> None:
+    async def _send(self, sending: Coroutine[Any, Any, object]) -> None:
         task = self._chores.start(sending)
         await asyncio.wait([task], timeout=_SENDING_SECONDS)
         task.cancel()

@@ -50,7 +50,7 @@ class Metrics:
     def ended(self, call: Call, outcome: Outcome) -> None:
         self._in_flight.pop(call.id, None)
         upstream = call.input.get("upstream") or ""
-        self._calls[call.message.method or "", upstream, call.tier or "", call.effect, outcome.status] += 1
+        self._calls[call.method_label, upstream, call.tier or "", call.effect, outcome.status] += 1
         if call.approval:
             self._verdicts[call.approval[1].status] += 1
         for stage, seconds in call.stages.items():

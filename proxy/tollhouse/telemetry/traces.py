@@ -34,7 +34,7 @@ class Traces:
         self._spans: dict[str, list[Span]] = {}
 
     def began(self, call: Call) -> None:
-        span = self._tracer.start_span(call.message.method or "", self._parent(call), SpanKind.SERVER)
+        span = self._tracer.start_span(call.method_label, self._parent(call), SpanKind.SERVER)
         self._spans[call.id] = [span]
         call.trace_context = _context_of(span)
 
@@ -42,7 +42,7 @@ class Traces:
         if call.target:
             spans = self._spans[call.id]
             parent = trace.set_span_in_context(spans[0])
-            spans.append(self._tracer.start_span(call.message.method or "", parent, SpanKind.CLIENT))
+            spans.append(self._tracer.start_span(call.method_label, parent, SpanKind.CLIENT))
             call.trace_context = _context_of(spans[1])
 
     def ended(self, call: Call, outcome: Outcome) -> None:
@@ -74,8 +74,8 @@ class Traces:
 
     def _attributes(self, call: Call, outcome: Outcome) -> dict[str, str]:
         attributes = {
-            "mcp.method.name": call.message.method,
-            "jsonrpc.request.id": self._scrub(str(call.message.id)),
+            "mcp.method.name": call.method_label,
+            "jsonrpc.request.id": self._scrub(str(call.message.id)) if call.message.is_request else None,
             "tollhouse.decision_id": call.id,
             "tollhouse.effect": call.effect,
             "tollhouse.status": outcome.status,

@@ -54,7 +54,7 @@ class Attribution:
                 del self._tasks[self._task_requests.pop(next(iter(self._task_requests)))]
 
     def cancelled(self, pending: Pending) -> None:
-        if pending.message.method in protocol.GATED:
+        if protocol.is_gated(pending.message.method):
             self._forget_cancelled()
             self._cancelled.append((time.monotonic(), pending.exchange.subject))
 
@@ -103,7 +103,7 @@ def _listener(pending: Pending) -> Listener:
 
 
 def _may_cause(request: Message, message: Message) -> bool:
-    if request.method not in (*protocol.GATED, "tasks/result"):
+    if not (protocol.is_gated(request.method) or request.method == "tasks/result"):
         return False
     # In the stateless era only a request that names a level gets log lines.
     silent = protocol.VERSION_KEY in request.meta and protocol.LOG_LEVEL_KEY not in request.meta

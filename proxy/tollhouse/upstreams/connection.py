@@ -73,7 +73,7 @@ class Connection:
         exchange.subject = self._client.subject
         try:
             channel = self._channel or await self._open()
-            async with self.upstream.in_flight if message.method in protocol.GATED else _UNBOUNDED:
+            async with self.upstream.in_flight if protocol.is_gated(message.method) else _UNBOUNDED:
                 reply = await channel.request(message, exchange)
         except Unavailable:
             if not self._closed:

@@ -56,8 +56,11 @@ class MergedView(View):
                 return await self._complete(message, exchange)
             case method, _ if method in protocol.LISTS:
                 return await self._list(message)
+        raise self._no_owner()
+
+    def _no_owner(self) -> ProtocolError:
         text = "Method not found. With several upstreams, send it to one of them, at /mcp/<name>"
-        raise ProtocolError(
+        return ProtocolError(
             protocol.METHOD_NOT_FOUND, text, http_status=404 if self.client.stateless else 200
         )
 
@@ -85,6 +88,8 @@ class MergedView(View):
         return tools
 
     async def find(self, request: Message, name: str, *, reread: bool = False) -> Target | None:
+        if protocol.is_extension(request.method):
+            raise self._no_owner()
         if request.method == "resources/read":
             owner = await self._owners.find(name, request)
             return Target(owner, name) if owner else None

@@ -67,7 +67,7 @@ class SessionBridge:
 
     async def _forward(self, seat: Greeted, message: Message, exchange: Exchange) -> Message:
         outgoing = message.with_meta(dict.fromkeys(protocol.STATELESS_KEYS, ABSENT))
-        if "task" in message.params:
+        if "task" in message.params and not protocol.is_extension(message.method):
             outgoing = outgoing.with_members({"task": ABSENT})
         if message.method not in protocol.GATED:
             return await seat.request(outgoing, exchange)

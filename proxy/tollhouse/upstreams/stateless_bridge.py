@@ -77,7 +77,9 @@ class StatelessBridge:
         return messages.result(message.id, {})
 
     async def _ask(self, message: Message, exchange: Exchange) -> Message:
-        first = attempt = message.with_meta(self._meta).with_members({"task": ABSENT})
+        if not protocol.is_extension(message.method):
+            message = message.with_members({"task": ABSENT})
+        first = attempt = message.with_meta(self._meta)
         for _ in range(_MAX_ROUNDS):
             reply = await self._channel.request(attempt, exchange)
             result = members_of(reply.payload)

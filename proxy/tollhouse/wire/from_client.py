@@ -9,6 +9,8 @@ from tollhouse.wire.large import aside
 from tollhouse.wire.messages import ENVELOPE_KEYS, Message, ProtocolError
 
 MAX_NAME_LENGTH = 1024
+# The method of a guess at a request that nobody could take for a gated one.
+UNREADABLE = "\0"
 
 
 def _by_folded(*names: str) -> dict[str, str]:
@@ -69,8 +71,11 @@ def _guess(data: bytes) -> Message:
                 objects = [each for each in envelope.all("params") if isinstance(each, _Pairs)]
                 names = (name for each in objects for name in each.texts(key) if _is_plain(name))
                 return Message(id, method, params={key: next(names, None)})
+    methods = (method for envelope in envelopes for method in envelope.texts("method"))
+    if extension := next((each for each in methods if protocol.is_extension(each) and _is_plain(each)), None):
+        return Message(id, extension, params={})
     is_request = isinstance(top, _Pairs) and top.all("method")
-    return Message(id, "unreadable" if is_request else None, params={})
+    return Message(id, UNREADABLE if is_request else None, params={})
 
 
 def _is_plain(text: str) -> bool:
@@ -93,7 +98,7 @@ def read_client_message(data: bytes) -> Message:
     params = envelope.get("params")
     if params is not None and not isinstance(params, dict):
         raise Malformed(protocol.INVALID_PARAMS, "Invalid params: 'params' must be an object", data)
-    if params and envelope.get("method") in _WATCHED_METHODS and (fault := _key_fault(params, _PARAM_KEYS)):
+    if params and (fault := _params_fault(envelope.get("method"), params)):
         raise Malformed(protocol.INVALID_REQUEST, f"Invalid request: {fault}", data)
     return Message(envelope.get("id"), envelope.get("method"), raw=data, params=params or {})
 
@@ -140,6 +145,12 @@ def _method_fault(envelope: dict[str, Any]) -> str | None:
     if watched and "id" not in envelope:
         return f"{method} needs an 'id'"
     return None
+
+
+def _params_fault(method: str | None, params: dict[str, Any]) -> str | None:
+    if method in _WATCHED_METHODS or (method or "").startswith("tasks/"):
+        return _key_fault(params, _PARAM_KEYS)
+    return _key_fault(params, {}) if protocol.is_extension(method) else None
 
 
 def _key_fault(members: dict[str, Any], known: dict[str, str]) -> str | None:

@@ -23,7 +23,7 @@ STATELESS_KEYS = (VERSION_KEY, CAPABILITIES_KEY, CLIENT_INFO_KEY, LOG_LEVEL_KEY)
 # Ours, in the `_meta` of a tool that is made from an OpenAPI operation.
 HTTP_OPERATION_KEY = "tollhouse/http"
 
-# The requests that pay the toll, and the parameter that names what each one asks for.
+# MCP's own requests that pay the toll, and the parameter that names what each one asks for.
 GATED = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
 
 # The requests that the stateless era did away with.
@@ -68,6 +68,20 @@ CACHEABLE = {*LISTS, "resources/read", "server/discover"}
 QUESTIONS = {"roots/list": "roots", "sampling/createMessage": "sampling", "elicitation/create": "elicitation"}
 ANSWERING_CAPABILITIES = tuple(QUESTIONS.values())
 
+# What a client may send by MCP's core and its tasks.
+_CORE = {
+    *GATED,
+    *SESSION_ONLY,
+    *LISTS,
+    "completion/complete",
+    "server/discover",
+    "subscriptions/listen",
+    *(f"tasks/{verb}" for verb in ("get", "update", "cancel")),
+    *(f"notifications/{news}" for news in ("initialized", "roots/list_changed", "tasks/status")),
+    PROGRESS,
+    CANCELLED,
+}
+
 TASKS_EXTENSION = META_PREFIX + "tasks"
 
 LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
@@ -82,8 +96,17 @@ NO_RESOURCE = -32002
 HEADER_MISMATCH = -32020
 MISSING_CAPABILITY = -32021
 UNSUPPORTED_VERSION = -32022
-# Ours, for a refused resource or prompt. MCP leaves codes outside -32768..-32000 to applications.
+# Ours, for a refusal of anything but a tool. MCP leaves codes outside -32768..-32000 to applications.
 REFUSED = -31000
+
+
+def is_extension(method: str | None) -> bool:
+    """Whether a client's method is none of MCP's own, so that nobody knows what it reaches."""
+    return method is not None and method not in _CORE
+
+
+def is_gated(method: str | None) -> bool:
+    return method in GATED or is_extension(method)
 
 
 def session_version(asked: object) -> str:

@@ -5,7 +5,8 @@ puppet.py http PORT         at /OPTIONS
 
 OPTIONS is a comma-separated list. It is a server of the session era with SSE replies, but for:
 stateless, json, charset, batch, crlf, cr, tight, primed, trickle (SSE in pieces), fussy (HTTP 500 without
-a session), moody (refuses its first client with roots), blank-cursor, and name=NAME.
+a session), moody (refuses its first client with roots), blank-cursor, deaf (HTTP 400 for an answer
+to its question), and name=NAME. A method `acme/…` returns its `result`, or else the request.
 """
 
 import contextlib
@@ -79,6 +80,8 @@ class Puppet:
             return self.call(params["name"], params.get("arguments", {}), params, raw, send)
         if method == "subscriptions/listen":
             return self.listen(message["id"], params["notifications"], send)
+        if method.startswith(("acme/", "tasks/acme")):
+            return params.get("result") or text(raw)
         if method.startswith("tasks/"):
             return self.about_task(method, params)
         if method.endswith("/list"):
@@ -298,7 +301,7 @@ class Handler(BaseHTTPRequestHandler):
         except Refusal as refusal:
             return self.whole(refusal.args[0], "<html><body>No entry</body></html>", "text/html")
         if reply is None:
-            return self.whole(202)
+            return self.whole(400 if "deaf" in puppet.options and "method" not in json.loads(raw) else 202)
         if not as_json:
             return self.event(reply)
         kind = "application/json; charset=utf-8" if "charset" in as_json else "application/json"
