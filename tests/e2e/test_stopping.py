@@ -32,6 +32,7 @@ from tests.e2e.faults import (
     wait_until_gone,
 )
 from tests.e2e.harness import Tollhouse, facts_of, wait_for
+from tests.e2e.peers import line, puppet_command
 from tollhouse.wire.protocol import CAPABILITIES_KEY, STATELESS_VERSION, SUBSCRIPTION_KEY, VERSION_KEY
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs bubblewrap, or a subreaper")
@@ -182,6 +183,26 @@ def test_a_held_call_does_not_run_after_the_end_of_input(journal, tmp_path):
         assert text_of(client.read()) == "x"
         assert client.process.wait(40) == 0
     assert not journal.marked("held")
+
+
+def test_questions_that_the_end_of_input_leaves_unanswered_are_declined(tmp_path):
+    def asking(id, **more):
+        return call("say", after=[line("roots/list", id=id)], await_answer=True, **more)
+
+    config = {"upstreams": {"a": puppet_command()}, "limits": {"drain_seconds": 20}}
+    with on_stdio(Tollhouse(tmp_path, config, CONTRACTS)) as client:
+        for id in ("open", "answered"):
+            client.send(asking(id))
+            question = client.read()
+        client.send(asking("late", seconds=1))
+        # Without a line break, so that it is taken together with the end.
+        client.process.stdin.write(
+            json.dumps({"jsonrpc": "2.0", "id": question["id"], "result": {}}).encode()
+        )
+        client.process.stdin.close()
+        replies = [each for each in map(json.loads, client.process.stdout) if "method" not in each]
+    answers = {each["id"]: "error" in each for each in map(json.loads, map(text_of, replies))}
+    assert answers == {"open": True, "answered": False, "late": True}
 
 
 def test_on_stdio_sigterm_drains_and_a_second_one_hurries(journal, tmp_path):

@@ -20,6 +20,10 @@ class Questions:
         self._ids = itertools.count(1)
         self._open: dict[RequestId | None, _Asked] = {}
 
+    @property
+    def open_ids(self) -> list[RequestId | None]:
+        return list(self._open)
+
     def put(self, question: Message, origin: Origin) -> Message:
         if len(self._open) >= _MAX_OPEN:
             del self._open[next(iter(self._open))]

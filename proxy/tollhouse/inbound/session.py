@@ -12,7 +12,7 @@ from tollhouse.inbound.streams import Stream
 from tollhouse.principal import Principal
 from tollhouse.upstreams import Chores, Client, Exchange, Origin, Upstreams, decline
 from tollhouse.wire import messages, protocol
-from tollhouse.wire.messages import Message
+from tollhouse.wire.messages import Message, RequestId
 
 # Takes a message for the client. False if it cannot be delivered.
 Outlet = Callable[[Message], Awaitable[bool]]
@@ -54,6 +54,7 @@ class Session:
         self.running: dict[asyncio.Task[object], Request] = {}
         self._relay = relay
         self._questions = Questions()
+        self._can_answer = hello is not None
         # Requests that we are ending ourselves, and why.
         self._cut_off: dict[asyncio.Task[object], str] = {}
         self._chores = Chores()
@@ -119,8 +120,12 @@ class Session:
         if len(tasks) == 1:
             tasks[0].cancel(reason if isinstance(reason, str) else "the client cancelled it")
 
-    def abandon_held(self) -> None:
-        """The client has gone."""
+    def input_ended(self) -> None:
+        """The client may still read, but it will answer no question, and no held call of its may run."""
+        self._can_answer = False
+        for id in self._questions.open_ids:
+            # In a task, so that it comes after the answers that were the last of the input.
+            self._chores.start(self._give_up(id))
         for task, request in self.running.items():
             request.left = True
             if request.held:
@@ -146,16 +151,17 @@ class Session:
     async def _deliver(self, outlet: Outlet, message: Message, origin: Origin) -> None:
         outgoing: Message | None = message
         if message.is_request:
-            if self.client.hello is None:
+            if not self._can_answer:
                 return await decline(message, origin)
             outgoing = self._questions.put(message, origin)
         elif message.method == "notifications/cancelled":
             outgoing = self._questions.withdraw(message, origin)
         if outgoing and not (await outlet(outgoing) or await self.outlet(outgoing)) and outgoing.is_request:
-            await self.take(
-                messages.error(outgoing.id, protocol.INTERNAL_ERROR, "The client cannot be reached")
-            )
+            await self._give_up(outgoing.id)
         return None
+
+    async def _give_up(self, question: RequestId | None) -> None:
+        await self.take(messages.error(question, protocol.INTERNAL_ERROR, "The client cannot be reached"))
 
     async def close(self, reason: str) -> None:
         if self.stream:

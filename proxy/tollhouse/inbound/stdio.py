@@ -36,7 +36,7 @@ class StdioListener:
         # A last line need not end in a line break.
         await self._take_all(lines.feed(b"\n"))
         for session in self._known_sessions():
-            session.abandon_held()
+            session.input_ended()
 
     def is_answering(self) -> bool:
         return bool(self._unanswered or self._output.unsent_bytes)
