@@ -15,6 +15,7 @@ from tests.e2e.faults import (
     call,
     connect,
     hello,
+    on_stdio,
     read_to_end,
     reply_on,
     request,
@@ -36,7 +37,8 @@ def journal(tmp_path_factory):
 @pytest.fixture(scope="module")
 def tollhouse(tmp_path_factory, journal):
     with http_server(UNRULY) as web:
-        config = {"upstreams": {"a": unruly(journal), "web": {"url": web}}, "limits": {"message_mb": 12}}
+        limits = {"message_mb": 12, "requests_mb": 12}
+        config = {"upstreams": {"a": unruly(journal), "web": {"url": web}}, "limits": limits}
         with Tollhouse(tmp_path_factory.mktemp("limits"), config, CONTRACTS) as tollhouse:
             yield tollhouse
 
@@ -165,6 +167,38 @@ def test_sessions_leave_no_descriptor_thread_or_process_behind(tollhouse, client
         listening.read()
         listening.close()
     wait_for(lambda: all(now <= then for now, then in zip(usage(), before, strict=True)), "a clean-up")
+
+
+def test_connections_are_limited(tmp_path, journal):
+    config = {"upstreams": {"a": unruly(journal)}, "limits": {"connections": 2}}
+    with Tollhouse(tmp_path, config, CONTRACTS) as tollhouse, connect(tollhouse.url):
+        with connect(tollhouse.url):
+            refusal = read_to_end(connect(tollhouse.url))
+            assert refusal.startswith(b"HTTP/1.1 503 ")
+            assert b"2 connections (limits.connections)" in refusal
+        wait_for(lambda: HttpClient(tollhouse.url).exchange(hello())[0] == 200, "room")
+
+
+def test_the_bytes_of_requests_are_limited_and_come_back(client, journal, tmp_path):
+    large = client.send(call("wait", until=str(tmp_path / "go"), mark="large", text="x" * 8 * MB))
+    journal.wait_for("large")
+    status, text = client.exchange(call("echo", text="x" * 8 * MB))
+    assert (status, "12 MiB (limits.requests_mb)" in text) == (503, True)
+    assert text_of(client.call("echo")) == "{}"
+    (tmp_path / "go").touch()
+    assert text_of(reply_on(large)) == "x"
+    wait_for(lambda: client.exchange(call("pid", text="x" * 11 * MB))[0] == 200, "room")
+
+
+def test_the_bytes_of_requests_are_limited_on_stdio(tmp_path, journal):
+    config = {"upstreams": {"a": unruly(journal)}, "limits": {"message_mb": 1, "requests_mb": 1}}
+    with on_stdio(Tollhouse(tmp_path, config, CONTRACTS)) as client:
+        client.send(call("wait", until=str(tmp_path / "go"), text="x" * (MB - 1000)))
+        assert "limits.requests_mb" in client.call("echo", text="x" * 20_000)["error"]["message"]
+        assert text_of(client.call("pid", text="x" * 10_000))
+        (tmp_path / "go").touch()
+        assert text_of(client.read()) == "x"
+        assert text_of(client.call("pid", text="x" * 20_000))
 
 
 def test_stalled_senders_are_dropped(impatient):

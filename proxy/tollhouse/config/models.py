@@ -179,7 +179,9 @@ class AuditConfig(Section):
 
 class LimitsConfig(Section):
     message_mb: Count = 64
+    requests_mb: Count = 512
     header_kb: Count = 64
+    connections: Count = 30_000
     sessions: Count = 10_000
     processes: Count = 64
     idle_seconds: Annotated[Seconds, Field(gt=0)] = 3600

@@ -1,7 +1,7 @@
 """MCP over Streamable HTTP, at /mcp and /mcp/<name>. Plain ASGI, since every call takes this route."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from starlette.types import Receive, Scope, Send
 
@@ -49,7 +49,9 @@ class McpEndpoint:
             principal = await self._sign_in(scope, headers, response)
             endpoint = self._endpoint(scope["path"])
             if scope["method"] == "POST":
-                await self._post(principal, endpoint, headers, await self._body(headers, receive), response)
+                with self._sessions.budget.share() as take:
+                    body = await self._body(headers, receive, take)
+                    await self._post(principal, endpoint, headers, body, response)
             elif scope["method"] in ("GET", "DELETE") and (id := headers.get(mcp_headers.SESSION)):
                 session = self._sessions.find(id, principal, endpoint)
                 if scope["method"] == "GET":
@@ -87,7 +89,7 @@ class McpEndpoint:
             raise _refusal(404, "Not found: MCP is at /mcp, and each upstream alone at /mcp/<name>")
         return name
 
-    async def _body(self, headers: Mapping[str, str], receive: Receive) -> bytes:
+    async def _body(self, headers: Mapping[str, str], receive: Receive, take: Callable[[int], None]) -> bytes:
         if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
             raise _refusal(415, "Content-Type must be application/json")
         if headers.get("content-encoding", "identity").lower() != "identity":
@@ -99,6 +101,8 @@ class McpEndpoint:
                 raise _refusal(400, "The request's body was cut off")
             chunks.append(event["body"])
             size, more = size + len(event["body"]), event.get("more_body", False)
+            if size <= self._limit:
+                take(len(event["body"]))
         if more or size > self._limit:
             raise _refusal(413, f"Too large: {TooLarge(self._limit)}")
         return b"".join(chunks)

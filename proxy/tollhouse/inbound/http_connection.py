@@ -15,6 +15,9 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from tollhouse.config.models import LimitsConfig
 
+# For a connection past the limit to read why it is refused.
+_PARTING_SECONDS = 2
+
 
 class HttpConnection(HttpToolsProtocol):
     """Takes one request at a time. Drops a client whose headers are too large, or that stalls."""
@@ -38,7 +41,12 @@ class HttpConnection(HttpToolsProtocol):
             milliseconds = min(math.ceil(self._limits.stall_seconds * 1000), 2**31 - 1)
             with contextlib.suppress(OSError):
                 self._watched.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
-        self._timer = self.loop.call_later(self._limits.stall_seconds, self._check_progress)
+        if len(self.connections) <= self._limits.connections:
+            self._timer = self.loop.call_later(self._limits.stall_seconds, self._check_progress)
+            return
+        self.connections.discard(self)
+        self._refuse(503, f"Tollhouse already has {len(self.connections)} connections (limits.connections)")
+        self._timer = self.loop.call_later(_PARTING_SECONDS, transport.abort)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._timer.cancel()

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable
 
 from tollhouse.config.models import LimitsConfig
 from tollhouse.gate import Relay
+from tollhouse.inbound.budget import Budget
 from tollhouse.inbound.session import Session
 from tollhouse.principal import Principal
 from tollhouse.upstreams import Chores, Upstreams
@@ -24,6 +25,7 @@ class Sessions:
     def __init__(self, relay: Relay, upstreams: Upstreams, limits: LimitsConfig) -> None:
         self.relay = relay
         self.upstreams = upstreams
+        self.budget = Budget(limits)
         self.draining = False
         self._limits = limits
         self._deadline = math.inf

@@ -104,7 +104,13 @@ class StdioListener:
 
     async def _answer(self, session: Session, message: Message) -> None:
         session.permanent = True
-        if reply := await session.answer(LOCAL_AGENT, session.request(message, self._write)):
+        try:
+            with self._sessions.budget.share() as take:
+                take(len(message.raw))
+                reply = await session.answer(LOCAL_AGENT, session.request(message, self._write))
+        except ProtocolError as mistake:
+            reply = await self._sessions.relay.turn_away(LOCAL_AGENT, message, mistake)
+        if reply:
             await self._write(reply)
 
     async def _write(self, message: Message) -> bool:
