@@ -174,7 +174,7 @@ async def test_no_issuer_speaks_for_anothers_subjects_or_groups(issuer, monkeypa
         ("{oidc: {issuer: 'https://a.example'}}", "'audience' is required"),
         ("{oidc: {issuer: 'https://a.example', audience: a, algorithms: [HS256]}}", "one of: RS256"),
         (
-            "{oidc: [{issuer: 'https://a.example', audience: a}, {issuer: 'https://b.example', audience: a}]}",
+            "{oidc: [{issuer: 'https://a', audience: a}, {issuer: 'https://b', audience: a}]}",
             "prefix",
         ),
     ],

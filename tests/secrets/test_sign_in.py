@@ -248,7 +248,8 @@ def test_which_addresses_a_server_may_name():
 
 
 def test_a_challenge_among_others():
-    header = 'Basic realm="b", Bearer Scope="a b", error=x, error_description="no \\"scope=z\\", sorry", DPoP a="1"'
+    header = 'Basic realm="b", Bearer Scope="a b", error=x, '
+    header += 'error_description="no \\"scope=z\\", sorry", DPoP a="1"'
     assert bearer_parameters(header) == {
         "scope": "a b",
         "error": "x",

@@ -41,7 +41,7 @@ class Authenticator:
                 raise UsageError(f"auth.tokens: {other.subject!r} and {token.subject!r} have the same token")
         self._signed: SignedTokens | None = None
         if auth and (auth.oidc or auth.kubernetes):
-            # The JOSE library costs start-up time and memory.
+            # Only issuers need an HTTP client.
             from tollhouse.identity import signed_tokens
 
             exchanges = any(secret.source.token_exchange for secret in config.secrets.values())

@@ -1,11 +1,12 @@
-"""A JSON Web Token, and the checks that every issuer's must pass."""
+"""A JSON Web Token, and the checks that every issuer's must pass.
+
+PyJWT takes a tenth of a second to load, so that waits for the first token.
+"""
 
 import math
 import time
 from collections.abc import Collection, Sequence
 from typing import Any
-
-import jwt
 
 from tollhouse.identity.keys import Jwk, KeySet
 from tollhouse.identity.refusals import NotAccepted
@@ -14,17 +15,19 @@ LONGEST = 32_768
 # How far an issuer's clock may be ahead of ours. An expiry gets no such grace.
 CLOCK_SKEW_SECONDS = 60
 
-_REASONS: dict[type[Exception], str] = {
-    jwt.ExpiredSignatureError: "the token has expired",
-    jwt.ImmatureSignatureError: "the token is not valid yet",
-    jwt.InvalidAudienceError: "the token is for another audience",
-    jwt.InvalidIssuerError: "the token is from another issuer",
+_REASONS: dict[str, str] = {
+    "ExpiredSignatureError": "the token has expired",
+    "ImmatureSignatureError": "the token is not valid yet",
+    "InvalidAudienceError": "the token is for another audience",
+    "InvalidIssuerError": "the token is from another issuer",
 }
 
 
 class SignedToken:
     def __init__(self, text: str) -> None:
         """Raises NotAccepted."""
+        import jwt
+
         if len(text) > LONGEST:
             raise NotAccepted(f"the token is longer than {LONGEST} characters")
         try:
@@ -52,6 +55,8 @@ class SignedToken:
         return key
 
     def _is_signed_by(self, key: Jwk) -> bool:
+        import jwt
+
         algorithm = self._header["alg"]
         if key.get("alg", algorithm) != algorithm:
             return False
@@ -65,6 +70,8 @@ class SignedToken:
 
     def claims(self, key: Jwk, issuer: str, audiences: Sequence[str]) -> dict[str, Any]:
         """`key` is from `signer`. Raises NotAccepted."""
+        import jwt
+
         algorithm = self._header["alg"]
         try:
             claims = jwt.decode(
@@ -79,7 +86,9 @@ class SignedToken:
         except jwt.MissingRequiredClaimError as problem:
             raise NotAccepted(f"the token has no {problem.claim!r}") from None
         except (jwt.PyJWTError, ValueError, TypeError, OverflowError) as problem:
-            raise NotAccepted(_REASONS.get(type(problem), "the token's claims are malformed")) from None
+            raise NotAccepted(
+                _REASONS.get(type(problem).__name__, "the token's claims are malformed")
+            ) from None
         if not isinstance(claims["exp"], int | float) or not time.time() < claims["exp"] < math.inf:
             raise NotAccepted("the token has expired")
         return claims
