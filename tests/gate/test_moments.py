@@ -69,7 +69,7 @@ async def test_a_call_at_the_moment_of_a_reload_gets_the_new_policys_labels(insi
     contracts = {"get_note": {"mode": "read", "labels": ["private_data"]}}
     write_folder(inside.files.policy, {"capabilities": contracts})
     async with asyncio.timeout(60):
-        while await app.parts.policy.offers() == before:  # noqa: ASYNC110
+        while await app.parts.policy.offers() == before:
             await asyncio.sleep(0.02)
     assert (await inside.facts("get_note"))["status"] == "success"
     assert "private_data" in await app.parts.store.labels_of(LOCAL_AGENT.subject)
