@@ -120,4 +120,5 @@ async def _upstream(config: Config, upstreams: Upstreams, name: str) -> str:
             tools = await upstreams.survey(name, LOCAL_AGENT.subject)
     except TimeoutError:
         raise Unavailable(f"no answer within {_UPSTREAM_SECONDS} s") from None
-    return f"{len(tools)} tool{'' if len(tools) == 1 else 's'}"
+    source = " in its document; the API was not called" if config.upstreams[name].openapi else ""
+    return f"{len(tools)} tool{'' if len(tools) == 1 else 's'}{source}"

@@ -7,7 +7,8 @@ from tollhouse.config.models import UpstreamConfig
 from tollhouse.upstreams.access import Access
 from tollhouse.upstreams.dialer import Dialer
 from tollhouse.upstreams.openapi.api import load_api
-from tollhouse.upstreams.openapi.link import ApiClient, ApiLink
+from tollhouse.upstreams.openapi.client import ApiClient
+from tollhouse.upstreams.openapi.link import ApiLink
 
 
 def api_dialer(

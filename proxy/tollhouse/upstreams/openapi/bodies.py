@@ -62,6 +62,7 @@ class Body:
             return _concrete(self.media_type, media_type), content
         if not isinstance(value, dict):
             raise BadArgument("the body must be an object")
+        styles.check_size(value)
         return self._form(value) if self.kind == "form" else self._multipart(value)
 
     def _styled(self, name: str, fields: dict[str, Any], taken: frozenset[str]) -> Pairs | None:
@@ -76,7 +77,7 @@ class Body:
         return given
 
     def _taken(self, fields: dict[str, Any]) -> frozenset[str]:
-        if "_method" in fields and self.properties is None:
+        if self.properties is None and "_method" in map(styles.base_name, fields):
             raise BadArgument("'_method' would change the request's method")
         return frozenset(map(styles.base_name, (*fields, *(self.properties or {}).values())))
 

@@ -2,15 +2,14 @@
 
 from typing import Any
 
-import aiohttp
 from msgspec import Raw
-from yarl import URL
 
 from tollhouse.errors import Unavailable
 from tollhouse.upstreams.exchange import Exchange
-from tollhouse.upstreams.http_client import HttpClient, NotReceived, Rejected, StreamBroke
+from tollhouse.upstreams.http_client import NotReceived
 from tollhouse.upstreams.openapi import responses
 from tollhouse.upstreams.openapi.api import Api
+from tollhouse.upstreams.openapi.client import ApiClient
 from tollhouse.upstreams.openapi.operation import HttpRequest, Operation
 from tollhouse.upstreams.openapi.styles import BadArgument
 from tollhouse.upstreams.subscription import Subscription
@@ -23,25 +22,10 @@ _CAPABILITIES: dict[str, Any] = {"tools": {}}
 _OUTAGES = (502, 503, 504)
 
 
-class ApiClient(HttpClient):
-    # Even within the origin, a redirect leads to a path that the policy did not decide on.
-    followed_redirects = ()
-
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._headers.setdefault("accept", "application/json, */*;q=0.8")
-        # aiohttp would send a PUT or DELETE again when the connection drops, and has no public switch.
-        self._session._retry_connection = False
-
-    def failure(self, response: aiohttp.ClientResponse) -> Unavailable:
-        text = f"upstream {self.name!r} answered HTTP {response.status} to the credentials that Tollhouse has"
-        return Rejected(text, response.status)
-
-
 class ApiLink:
     alive = True
 
-    def __init__(self, api: Api, client: HttpClient, stateless: bool) -> None:
+    def __init__(self, api: Api, client: ApiClient, stateless: bool) -> None:
         self._api = api
         self._client = client
         self._stateless = stateless
@@ -83,27 +67,18 @@ class ApiLink:
             request = await aside(len(message.payload), self._request_for, operation, message)
         except BadArgument as problem:
             return responses.failure(f"Invalid call: {problem}. Nothing was sent.")
+        headers = {**request.headers, **exchange.headers}
         sent_before, exchange.sent = exchange.sent, True
         try:
-            response = await self._client.open(
-                operation.route.method,
-                {**request.headers, **exchange.headers},
-                request.body,
-                self._url(request),
-            )
+            response, body = await self._client.ask(operation.route.method, request._replace(headers=headers))
         except NotReceived:
             exchange.sent = sent_before
             raise
-        async with response:
-            if response.status in _OUTAGES:
-                raise Unavailable(f"upstream {self._client.name!r} answered HTTP {response.status}")
-            try:
-                body = await self._client.read(response)
-            except StreamBroke:
-                raise
-            except Unavailable:
-                size = f"The answer is larger than {self._client.limit // 2**20} MiB. Ask for less."
-                return responses.failure(f"{responses.headline(response)}\n\n{size}")
+        if response.status in _OUTAGES:
+            raise Unavailable(f"upstream {self._client.name!r} answered HTTP {response.status}")
+        if body is None:
+            size = f"The answer is larger than {self._client.limit // 2**20} MiB. Ask for less."
+            return responses.failure(f"{responses.headline(response)}\n\n{size}")
         uri = f"openapi://{self._client.name}/{name}"
         return await aside(len(body), responses.result_of, response, body, uri)
 
@@ -115,17 +90,6 @@ class ApiLink:
         if not isinstance(arguments, dict | None):
             raise BadArgument("the arguments must be an object")
         return operation.request(arguments or {}, self._api.routes)
-
-    def _url(self, request: HttpRequest) -> URL:
-        """Put together from parts, so that nothing in a path is ever read as a host."""
-        base = self._client.url
-        return URL.build(
-            scheme=base.scheme,
-            authority=base.raw_authority,
-            path=base.raw_path.rstrip("/") + request.path,
-            query_string="&".join(filter(None, (base.raw_query_string, request.query))),
-            encoded=True,
-        )
 
     async def send(self, message: Message) -> None:
         """An API has no use for a notification."""

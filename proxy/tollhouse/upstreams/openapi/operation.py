@@ -51,6 +51,7 @@ class Operation:
                 continue
             if slot.as_json:
                 value = exact_json.dumps(value).decode()
+            styles.check_size(value)
             if slot.place == "path":
                 path[slot.name] = styles.expanded(slot.name, value, slot.style, styles.escaped)
             elif slot.place == "header":

@@ -53,11 +53,11 @@ class Route:
             raise BadArgument(f"the path would be longer than {_LONGEST_PATH} characters")
         if not all(map(_stays, filter(None, path.split("/")))):
             raise BadArgument(
-                "a path parameter must not be '.' or '..', or hold a slash or a control character, even encoded"
+                "a path parameter must not be '.' or '..', or hold a slash or control character, even encoded"
             )
         # The API gives /users/export to that operation, which has its own contract, and not to /users/{id}.
         for other in others:
-            if other._outranks(self) and other._pattern.fullmatch(unquote(path)):
+            if other._outranks(self) and other._pattern.fullmatch(unquote(path).rstrip("/") + "/"):
                 raise BadArgument(f"these path parameters lead to another operation, {other}")
         return path
 
@@ -65,7 +65,8 @@ class Route:
     def _shape(self) -> list[tuple[bool, int]]:
         """For each segment: whether it is fixed, and how much of it is."""
         return [
-            ("\0" not in each, len(each.replace("\0", ""))) for each in "\0".join(self._literals).split("/")
+            ("\0" not in each, len(each.replace("\0", "")))
+            for each in "\0".join(self._literals).rstrip("/").split("/")
         ]
 
     def _outranks(self, other: "Route") -> bool:
@@ -77,8 +78,9 @@ class Route:
 
     @cached_property
     def _pattern(self) -> Any:
-        # Many routers ignore letter case.
-        return re2.compile("(?i)" + "[^/]+".join(re2.escape(unquote(each)) for each in self._literals))
+        # Many routers ignore letter case, and a slash at the end.
+        literals = [*self._literals[:-1], self._literals[-1].rstrip("/") + "/"]
+        return re2.compile("(?i)" + "[^/]+".join(re2.escape(unquote(each)) for each in literals))
 
 
 def _stays(segment: str) -> bool:

@@ -17,6 +17,8 @@ STYLES = {
     "cookie": ("form",),
 }
 _DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|"}
+_MOST_VALUES = 10_000
+_LONGEST_NAME = 512
 
 Pairs = list[tuple[str, str]]
 
@@ -101,10 +103,25 @@ def _bracketed(name: str, value: Any) -> Iterator[tuple[str, str]]:
         yield name, text_of(value)
 
 
+def check_size(value: Any) -> None:
+    """A field repeats the keys that lead to it, so a small value could make a huge request."""
+    pending = [(value, 0)]
+    for each, name_length in pending:
+        if isinstance(each, dict | list) and len(pending) + len(each) > _MOST_VALUES:
+            raise BadArgument(f"a parameter or form holds more than {_MOST_VALUES:,} values")
+        if name_length > _LONGEST_NAME:
+            raise BadArgument(f"a field's name would be longer than {_LONGEST_NAME} characters")
+        if isinstance(each, dict):
+            pending += ((child, name_length + len(key)) for key, child in each.items())
+        elif isinstance(each, list):
+            pending += ((child, name_length) for child in each)
+
+
 def check_own_names(name: str, given: Pairs, taken: frozenset[str]) -> None:
     """An exploded object's keys become parameters, and must not stand in for those that the policy saw."""
     for key, _ in given:
-        if not (key == name or key.startswith(f"{name}[")) and base_name(key) in taken | {"_method"}:
+        is_own = key == name or key.startswith(f"{name}[")
+        if not is_own and (base_name(key) in taken or base_name(key) == "_method"):
             raise BadArgument(f"a key of {name!r} is the name of another parameter")
 
 

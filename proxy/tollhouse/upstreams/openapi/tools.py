@@ -124,7 +124,8 @@ class ToolMaker:
                 for name, each in properties.items()
             }
             if required and not written.required:
-                self._dependent = dict.fromkeys(arguments.values(), [arguments[name] for name in required])
+                needed = [arguments[name] for name in required]
+                self._dependent = dict.fromkeys(arguments.values(), needed)
             names = {argument: name for name, argument in arguments.items()}
             return Body(kind, media_type, media.encoding, written.required, names)
         else:
@@ -133,7 +134,7 @@ class ToolMaker:
         return Body(kind, media_type, media.encoding, written.required, None, whole)
 
     def _add(self, place: str, name: str, schema: Schema, required: bool) -> str:
-        """The argument's name: one that model APIs accept, and that differs from the rest in any letter case."""
+        """Returns a name that model APIs accept, and that differs from the rest in any letter case."""
         where = place if place in STYLES else "body"
         plain = re.sub(r"[^A-Za-z0-9_.-]+", "_", name)[:52]
         plain = plain if plain == name else plain.strip("_") or where
