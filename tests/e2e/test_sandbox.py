@@ -1,5 +1,6 @@
 """Sandboxed tools and servers, through the real command and the official client."""
 
+import asyncio
 import base64
 import re
 import subprocess
@@ -10,18 +11,19 @@ import mcp
 import pytest
 
 from tests.conftest import ROOT
-from tests.e2e.harness import Tollhouse, facts_of
-from tests.executors.support import website
+from tests.e2e.harness import SERVERS, Tollhouse, facts_of
+from tests.executors.support import eventually, website
 from tests.node.programs import npm_program
 
 SECRET = "Zdeploy-7Qm2vXk91LpZnRt7"
 OPEN = {"transport": "sandboxed_exec", "approval": "none"}
+PAGES = {}
 SQL = "import sqlite3, sys; print(sqlite3.connect(':memory:').execute(sys.argv[1]).fetchall())"
 
 
 @pytest.fixture(scope="module")
 def site():
-    with website() as server:
+    with website(PAGES) as server:
         yield server
 
 
@@ -61,6 +63,39 @@ async def test_connections_are_recorded_under_the_decision(tollhouse, site):
     [record] = tollhouse.records("outcome", decision_id=facts["decision_id"])
     recorded = {(entry["host"], entry["allowed"]) for entry in record["facts"]["connections"]}
     assert recorded == {("localhost", True), ("127.0.0.1", False)}
+    each = tollhouse.records(event="connection", decision_id=facts["decision_id"], tool="run_python")
+    assert {(one["connection"]["host"], one["connection"]["allowed"]) for one in each} == recorded
+
+
+async def test_a_connection_is_on_record_while_its_run_goes_on(tollhouse, site):
+    # The run ends only once the test has seen the record, and has put up the page that it waits for.
+    code = f"""import time, urllib.request
+while urllib.request.urlopen('http://localhost:{site.port}/seen').read() != b'yes': time.sleep(0.1)"""
+    before = len(tollhouse.records(event="connection"))
+    running = asyncio.create_task(call(tollhouse, "run_python", code=code))
+    first, *_ = await eventually(lambda: tollhouse.records(event="connection")[before:])
+    assert not tollhouse.records("outcome", decision_id=first["decision_id"])
+    PAGES["/seen"] = b"yes"
+    facts = facts_of(await running)
+    assert (facts["status"], facts["decision_id"]) == ("success", first["decision_id"])
+
+
+async def test_a_sandboxed_server_s_connections_are_recorded_under_its_name(tmp_path, site):
+    code = f"""import contextlib, runpy, sys, urllib.request
+for host in 'localhost', '127.0.0.1':
+    with contextlib.suppress(OSError): urllib.request.urlopen(f'http://{{host}}:{site.port}')
+runpy.run_path(sys.argv.pop(1), run_name='__main__')"""
+    command = [sys.executable, "-c", code, str(SERVERS / "puppet.py"), "stdio", "json"]
+    upstream = {"command": command, "sandbox": {"network": [f"localhost:{site.port}"]}}
+    with Tollhouse(tmp_path, {"upstreams": {"fetcher": upstream}}) as tollhouse:
+        async with mcp.Client(tollhouse.url) as client:
+            assert (await client.list_tools()).tools
+    each = [record["connection"] for record in tollhouse.records(event="connection", upstream="fetcher")]
+    assert {(one["host"], one["port"], one["allowed"]) for one in each} == {
+        ("localhost", site.port, True),
+        ("127.0.0.1", site.port, False),
+    }
+    assert tollhouse.verify().returncode == 0
 
 
 async def test_a_timeout_is_a_status(tollhouse):

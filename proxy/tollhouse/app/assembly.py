@@ -97,7 +97,7 @@ async def assemble(config: Config, *, on_stdio: bool) -> AsyncIterator[Tollhouse
         closing.push_async_callback(approvals.close)
         sandboxes = Sandboxes(config, read_source, secrets.scrub_text, config.file)
         closing.push_async_callback(sandboxes.close)
-        upstreams = Upstreams(config, Launcher(config, sandboxes, secrets, policy), secrets.access_to)
+        upstreams = Upstreams(config, Launcher(config, sandboxes, secrets, policy, audit), secrets.access_to)
         closing.push_async_callback(upstreams.close)
         parts = Parts(config, upstreams, policy, approvals, secrets, sandboxes, audit, store)
         gate = Gate(parts)

@@ -3,7 +3,9 @@
 import contextlib
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
+from functools import partial
 
+from tollhouse.audit import AuditLog
 from tollhouse.config.models import Config
 from tollhouse.executors import Sandboxes
 from tollhouse.policy import Policy
@@ -13,8 +15,16 @@ from tollhouse.upstreams import Process, child_process, inherited_environment
 
 
 class Launcher:
-    def __init__(self, config: Config, sandboxes: Sandboxes, secrets: Secrets, policy: Policy | None) -> None:
-        """Only an upstream with a sandbox needs the policy."""
+    def __init__(
+        self,
+        config: Config,
+        sandboxes: Sandboxes,
+        secrets: Secrets,
+        policy: Policy | None,
+        audit: AuditLog | None = None,
+    ) -> None:
+        """Only an upstream with a sandbox needs the policy, and has its connections recorded in `audit`."""
+        self._audit = audit
         self._policy = policy
         self._config = config
         self._sandboxes = sandboxes
@@ -31,8 +41,9 @@ class Launcher:
                 await self._secrets.variables(sandbox.secrets, Principal(subject)),
                 (await self._policy.offers()).internal,
             )
+            record = partial(self._audit.upstream_connection, name) if self._audit else None
             started = self._sandboxes.confine(
-                name, upstream.command, upstream.env, sandbox, variables, subject, internal
+                name, upstream.command, upstream.env, sandbox, variables, subject, internal, record
             )
         else:
             folder = upstream.cwd or (self._config.file.parent if self._config.file else None)

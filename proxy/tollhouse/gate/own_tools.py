@@ -80,12 +80,17 @@ class SandboxedTool:
         await self._sandboxes.admit(self._spec, self._grants(call))
 
     async def run(self, call: Call) -> Outcome:
-        assert call.inspection is not None
+        assert call.inspection is not None and call.trail is not None
         exchange = call.request.exchange
         exchange.sent = True
         try:
             ran = await self._sandboxes.run(
-                self._spec, call.inspection.arguments, self._grants(call), call.subject, call.id
+                self._spec,
+                call.inspection.arguments,
+                self._grants(call),
+                call.subject,
+                call.id,
+                record=call.trail.connection,
             )
         except InvalidArguments as mistake:
             exchange.sent = False
