@@ -87,6 +87,18 @@ async def test_the_operator_chooses_libraries_and_data(kind, tmp_path):
     assert not (tmp_path / "data/new").exists()
 
 
+async def test_copies_and_archives_work_under_landlock_and_change_no_time_outside(tmp_path):
+    (tmp_path / "file").touch()
+    before = (tmp_path / "file").stat().st_mtime_ns
+    script = "mkdir a b; touch a/f; cp -a a c; tar cf a.tar a; tar xf a.tar -C b\n"
+    script += "python3 -S -c \"import shutil; shutil.copytree('a', 'd')\"; ls */f b/a/f\n"
+    script += f"touch -d 2001-01-01 {tmp_path}/file; touch {tmp_path}/new || echo refused"
+    async with Bench({"kind": "landlock", "spares": 0}) as box:
+        ran = await box.shell(f"set -e; {script}")
+    assert ran.stdout.split() == ["a/f", "b/a/f", "c/f", "d/f", "refused"], ran
+    assert (tmp_path / "file").stat().st_mtime_ns == before
+
+
 async def test_a_spare_is_used_once_and_holds_no_secret():
     async with Bench({"spares": 1}) as box:
         identity = (

@@ -120,7 +120,8 @@ def filters(*, shares_host: bool, block_signals: bool) -> dict[str, dict[str, by
         base["fcntl"] = _when(1, (_F_SETOWN, _F_SETOWN_EX), deny, allow)
     # Landlock does not cover these. They do nothing rather than fail, since git, pip and tar insist on them.
     metadata = dict.fromkeys(_METADATA, _always(_SUCCEED)) | dict.fromkeys(_ATTRIBUTES, _always(_EOPNOTSUPP))
-    # `touch` learns that it may not create a file only from this call's failure.
-    metadata["utimensat"] = _when(1, (0,), _always(_SUCCEED), _always(_EACCES))
+    # `touch` learns that it may not create a file only when this fails for a path and no times.
+    succeed = _always(_SUCCEED)
+    metadata["utimensat"] = _when(1, (0,), succeed, _when(2, (0,), _always(_EACCES), succeed))
     metadata["ioctl"] = _when(1, (_FS_IOC_SETFLAGS, _FS_IOC_FSSETXATTR), deny, allow)
     return {m: {"base": _program(m, base), "metadata": _program(m, metadata)} for m in MACHINES}
