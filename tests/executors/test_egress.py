@@ -119,8 +119,9 @@ async def test_a_run_installs_a_library_into_its_workspace(local):
         archive.writestr("greeting-1.dist-info/RECORD", "")
     with website({"/greeting-1-py3-none-any.whl": wheel.getvalue()}) as site:
         url = f"http://127.0.0.1:{site.port}/greeting-1-py3-none-any.whl"
-        install = f"python3 -m pip install --no-index --disable-pip-version-check {url}"
-        ran = await local.shell(install, workspace="w", network=(f"127.0.0.1:{site.port}",))
+        install = f"python3 -m pip install --quiet --no-index --disable-pip-version-check {url}"
+        code = f"import subprocess\nsubprocess.run({install!r}, shell=True)\nimport greeting"
+        ran = await local.python(code, workspace="w", network=(f"127.0.0.1:{site.port}",))
     assert ran.exit_status == 0, ran
     assert (await local.python("import greeting; print(greeting.WORD)", workspace="w")).stdout == "hello\n"
 

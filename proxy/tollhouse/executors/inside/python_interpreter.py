@@ -43,6 +43,19 @@ def _run(name: str, sources: dict[str, str], namespace: dict[str, object]) -> tu
     return 0, b""
 
 
+def _expect_packages() -> None:
+    """Python never looks again in a folder that was missing, as this one is until a call runs pip."""
+    sys.path_importer_cache.clear()
+    if folder := os.environ.get("PIP_TARGET"):
+        from importlib import machinery
+
+        sys.path_importer_cache[folder] = machinery.FileFinder(
+            folder,
+            (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
+            (machinery.SourceFileLoader, machinery.SOURCE_SUFFIXES),
+        )
+
+
 def _serve() -> int:
     os.set_inheritable(_REQUESTS, False)
     os.set_inheritable(_REPLIES, False)
@@ -58,8 +71,7 @@ def _serve() -> int:
     while length := _read(10):
         name = f"<call {len(sources) + 1}>"
         sources[name] = _read(int(length)).decode().removeprefix("\ufeff")
-        # A package may have been installed since the last call.
-        sys.path_importer_cache.clear()
+        _expect_packages()
         status, note = _run(name, sources, vars(script))
         if os.getpid() != pid:
             break
