@@ -12,7 +12,7 @@ MASKED = ("web-new", "local", "local-new", "common")
 CONTRACTS = ALLOW | {
     "capabilities": {
         **{f"{name}/start_task": {"mode": "write", "mask": ["email"]} for name in MASKED},
-        "web/say_private": {"mask": ["email"]},
+        **{f"{name}/say_private": {"mask": ["email"]} for name in ("web", "local")},
         "web/start_task": {"mode": "write", "mask": ["email"], "secrets": "key"},
         **{f"{name}/start_task": {"mode": "write", "timeout_seconds": 3} for name in ("hasty", "hasty-new")},
     }

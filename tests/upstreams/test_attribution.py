@@ -1,5 +1,7 @@
 import asyncio
 
+import pytest
+
 from tollhouse.upstreams import Exchange, attribution, decline
 from tollhouse.upstreams.attribution import Attribution, Pending
 from tollhouse.wire import messages
@@ -7,11 +9,16 @@ from tollhouse.wire import messages
 QUESTION = messages.request(1, "elicitation/create", {})
 
 
-def call_of(subject):
+def call_of(subject, method="tools/call"):
     exchange = Exchange(sink=object(), owner=object(), subject=subject)
-    return Pending(
-        messages.request(1, "tools/call", {}), exchange, asyncio.get_running_loop().create_future()
-    )
+    return Pending(messages.request(1, method, {}), exchange, asyncio.get_running_loop().create_future())
+
+
+@pytest.mark.parametrize("method", ["skills/get", "completion/complete", "resources/subscribe"])
+async def test_a_log_line_about_any_request_with_data_reaches_no_other_principal(method):
+    calls = Attribution()
+    calls.pending |= {1: call_of("ada", method), 2: call_of("bob")}
+    assert calls.likely_sink(messages.notification("notifications/message")) is decline
 
 
 async def test_what_may_be_about_a_cancelled_call_reaches_no_other_principal(monkeypatch):

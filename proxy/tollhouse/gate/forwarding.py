@@ -29,7 +29,7 @@ class Forwarder:
         granted = {name.lower(): value for name, value in call.credentials.items()}
         exchange.headers = {**exchange.headers, **(call.trace_context or {}), **mirrored, **granted}
         exchange.timeout_seconds = decision.timeout_seconds
-        exchange.sink = self._results.masking(call, exchange.sink)
+        self._results.mask_stream(call, exchange)
         try:
             async with asyncio.timeout(decision.timeout_seconds):
                 reply = await _send(call, target)

@@ -10,7 +10,7 @@ from tollhouse.gate.inputs import Inputs
 from tollhouse.gate.outcome import Outcome
 from tollhouse.gate.own_members import without_own_members
 from tollhouse.secrets import Secrets
-from tollhouse.upstreams import Origin, Sink
+from tollhouse.upstreams import Exchange, Origin
 from tollhouse.wire.large import aside
 from tollhouse.wire.messages import Message, members_of, text_of
 
@@ -39,13 +39,15 @@ class Results:
         message = self.cleaned(message)
         return masked(call, message) if call else message
 
-    def masking(self, call: Call, sink: Sink) -> Sink:
+    def mask_stream(self, call: Call, exchange: Exchange) -> None:
         """For the notifications and questions that come during a call."""
+        sink = exchange.sink
 
         async def masking_sink(message: Message, origin: Origin) -> None:
             await sink(await self.fit(call, message), origin)
 
-        return masking_sink if call.decision.mask else sink
+        if kinds := call.decision.mask:
+            exchange.sink, exchange.masks = masking_sink, {**exchange.masks, kinds: partial(self.fit, call)}
 
     def from_upstream(self, call: Call, reply: Message) -> Outcome:
         reply = self._fit(call, reply)

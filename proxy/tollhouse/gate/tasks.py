@@ -73,7 +73,7 @@ class Tasks:
             text = "Task not found: it has expired, or this principal did not start it through this Tollhouse"
             raise ProtocolError(protocol.INVALID_PARAMS, text)
         exchange.headers = {**task.call.request.exchange.headers, **exchange.headers}
-        exchange.sink = self._results.masking(task.call, exchange.sink)
+        self._results.mask_stream(task.call, exchange)
         if protocol.is_extension(message.method):
             caller = replace(caller, view=caller.view.narrowed(task.connection.name))
             return await self._results.fit(task.call, await gate(caller, request))

@@ -3,16 +3,20 @@
 import asyncio
 import time
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from tollhouse.upstreams.exchange import Exchange, Sink, decline
+from tollhouse.upstreams.exchange import Exchange, Mask, Origin, Sink, decline
 from tollhouse.wire import messages, protocol
 from tollhouse.wire.messages import Message
 
 _MAX_TASKS = 1000
 # A server may go on talking about a call after it was cancelled, and another principal must not hear that.
 _AFTERMATH_SECONDS = 2
+# These are not calls, but a log line may quote what a principal sent in them.
+_WITH_DATA = ("completion/complete", "resources/subscribe", "resources/unsubscribe")
 
 
 @dataclass(slots=True)
@@ -88,7 +92,17 @@ class Attribution:
         # Never guess between clients.
         if any(call.owner is not latest.owner for call in calls):
             return decline
-        return latest.sink if all(subject == latest.subject for _, subject in self._cancelled) else decline
+        subjects = {subject for _, subject in self._cancelled}
+        if not message.is_request:
+            subjects |= {
+                each.exchange.subject for each in self._waiting() if each.message.method in _WITH_DATA
+            }
+        if subjects - {latest.subject}:
+            return decline
+        masks = {
+            kinds: mask for call in calls for kinds, mask in call.masks.items() if kinds not in latest.masks
+        }
+        return partial(_masked, masks.values(), latest.sink) if masks else latest.sink
 
     def _waiting(self) -> list[Pending]:
         return [pending for pending in self.pending.values() if not pending.response.done()]
@@ -96,6 +110,12 @@ class Attribution:
     def _forget_cancelled(self) -> None:
         while self._cancelled and time.monotonic() - self._cancelled[0][0] > _AFTERMATH_SECONDS:
             self._cancelled.popleft()
+
+
+async def _masked(masks: Iterable[Mask], sink: Sink, message: Message, origin: Origin) -> None:
+    for mask in masks:
+        message = await mask(message)
+    await sink(message, origin)
 
 
 def _listener(pending: Pending) -> Listener:

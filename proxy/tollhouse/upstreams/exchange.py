@@ -31,6 +31,7 @@ class Origin:
 
 
 Sink = Callable[[Message, Origin], Awaitable[None]]
+Mask = Callable[[Message], Awaitable[Message]]
 
 
 async def _ignore(message: Message) -> None:
@@ -74,6 +75,8 @@ class Exchange:
     sink: Sink = decline
     # For an HTTP upstream: granted credentials, mirrored arguments and trace context.
     headers: Mapping[str, str] = field(default_factory=dict)
+    # By the kinds that it hides: its mask, for a message that may be its own but goes to another's sink.
+    masks: Mapping[object, Mask] = field(default_factory=dict)
     # Called when the upstream makes its response resumable, so that ours can be too.
     on_resumable: Callable[[], Awaitable[None]] | None = None
     # From the moment when the upstream may have acted on the request.
