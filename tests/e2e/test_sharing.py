@@ -43,6 +43,30 @@ async def test_a_question_is_never_guessed_between_clients(puppets):
         assert ada.heard("elicitation/create") == bob.heard("elicitation/create") == []
 
 
+async def test_a_log_line_is_masked_for_every_call_that_it_may_belong_to(puppets):
+    private = line(LOG, {"level": "info", "data": ADDRESS})
+    async with puppets.peer("local") as peer:
+        masked = peer.background(peer.call("say_private", {"until": "masked", "after": [private]}))
+        await eventually(lambda: is_waiting(peer, "masked"))
+        later = peer.background(peer.call("wait", {"until": "later"}))
+        await eventually(lambda: is_waiting(peer, "later"))
+        await peer.call("release", {"key": "masked"})
+        await masked
+        await peer.call("release", {"key": "later"})
+        await later
+        assert len(peer.heard(LOG)) == 1
+        assert ADDRESS not in str(peer.received)
+
+
+async def test_a_stateless_cancellation_over_http_ends_no_call_of_another_client(puppets):
+    async with puppets.peer("web-new", "stateless") as one, puppets.peer("web-new", "stateless") as other:
+        running = one.background(one.ask("tools/call", {"name": "wait", "arguments": {"until": "same"}}, 5))
+        await eventually(lambda: is_waiting(other, "same"))
+        await other.tell(method="notifications/cancelled", params={"requestId": 5})
+        await other.call("release", {"key": "same"})
+        assert text_in(await asyncio.wait_for(running, 20)) == "web-new"
+
+
 async def test_each_client_keeps_its_own_log_level(puppets):
     lines = [line(LOG, {"level": level, "data": level}) for level in ("debug", "error")]
     async with puppets.peer("local") as chatty, puppets.peer("local") as quiet:

@@ -114,6 +114,9 @@ class Session:
         task.cancel()
 
     def _cancel(self, cancellation: Message) -> None:
+        if self.client.stateless and not self.client.alone:
+            # Over HTTP its sender cancels by closing the connection, and the id may be another client's.
+            return
         id, reason = cancellation.params.get("requestId"), cancellation.params.get("reason")
         tasks = [task for task, request in self.running.items() if request.message.id == id]
         # Clients without a session may have chosen the same id.
