@@ -95,7 +95,7 @@ async def test_metrics_stay_bounded_and_the_log_can_be_shown_and_replayed(tollho
         await peer.ask("acme/later")
     metrics = httpx.get(f"{tollhouse.admin}/metrics").text
     assert ("acme" in metrics, 'method="other"' in metrics) == (False, True)
-    assert "acme/later" in cli("audit", "show", tollhouse.audit).stdout
+    assert "acme/later" in cli("audit", "show", "-c", tollhouse.file).stdout
     write_folder(tmp_path, CONTRACTS | {"unlisted": "deny"}, None)
     replayed = json.loads(cli("policy", "replay", tmp_path, "--audit", tollhouse.audit, "--json").stdout)
     assert "local/acme/later" in str(replayed["changed"])

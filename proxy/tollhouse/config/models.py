@@ -179,7 +179,7 @@ class AuditConfig(Section):
 
 class LimitsConfig(Section):
     message_mb: Count = 64
-    requests_mb: Count = 512
+    requests_mb: Count = 256
     header_kb: Count = 64
     connections: Count = 30_000
     sessions: Count = 10_000
