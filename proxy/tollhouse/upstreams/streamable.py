@@ -18,6 +18,8 @@ from tollhouse.wire.messages import Message, RequestId, members_of, text_of
 _POST = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
 _STREAM = "text/event-stream"
 _RESUME_TRIES = 3
+# Each failed request keeps its id taken. Past this many, requests go out under ids of ours.
+_MAX_TAKEN_IDS = 1000
 _COURTESY_SECONDS = 2
 # Some servers hold a stream's headers back until its first event.
 _ATTACH_SECONDS = 0.5
@@ -50,7 +52,8 @@ class StreamableLink:
         if mcp_headers.SESSION not in self._session:
             return await self._request(message, exchange)
         # Within a session the upstream tells requests apart by id alone.
-        outgoing = message.with_id(own_id()) if self._shared or message.id in self._taken_ids else message
+        may_clash = self._shared or message.id in self._taken_ids or len(self._taken_ids) >= _MAX_TAKEN_IDS
+        outgoing = message.with_id(own_id()) if may_clash else message
         if outgoing is not message:
             return (await self._request(outgoing, exchange)).with_id(message.id)
         self._taken_ids.add(message.id)
