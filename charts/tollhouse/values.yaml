@@ -77,7 +77,7 @@ policy:
     existingSecret: ""
   # For the server engine's containers: OPA, and the one that builds a folder into its bundle.
   resources:
-    requests: {cpu: 50m, memory: 64Mi}
+    requests: {cpu: 50m, memory: 96Mi}
     limits: {cpu: "1", memory: 384Mi}
 
 # The container that runs `sandboxed_exec` capabilities. It has no key, secret or service-account token.

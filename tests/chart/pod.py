@@ -21,6 +21,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
+import psutil
 
 from tests.e2e.harness import wait_for
 from tests.executors.cluster import quantity
@@ -118,7 +119,7 @@ class Pod:
             self._start(container)
 
     def await_ready(self):
-        for container in self._lasting():
+        for container in self.lasting():
             for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
                 self._await(container, probe)
 
@@ -133,7 +134,7 @@ class Pod:
             list(together.map(self._stop, self.spec["containers"]))
         for sidecar in reversed(self._sidecars()):
             self._stop(sidecar)
-        return {each["name"]: self._running[each["name"]].wait() for each in self._lasting()}
+        return {each["name"]: self._running[each["name"]].wait() for each in self.lasting()}
 
     def exec(self, name, *command):
         argv = [self._engine, "--log-level=error", "exec", f"{self._prefix}-{name}", *command]
@@ -141,6 +142,9 @@ class Pod:
 
     def output(self, name):
         return (self.folder / f"{name}.output").read_text()
+
+    def resident_bytes(self, name):
+        return psutil.Process(int((self.folder / f"{name}.pid").read_text())).memory_info().rss
 
     def log_file(self, name):
         """In the format that a node keeps, and a collector reads."""
@@ -156,15 +160,15 @@ class Pod:
     def _sidecars(self):
         return [each for each in self.spec.get("initContainers", []) if "restartPolicy" in each]
 
-    def _lasting(self):
+    def lasting(self):
         return [*self._sidecars(), *self.spec["containers"]]
 
     def _await(self, container, probe):
         def passes():
             assert self._running[container["name"]].poll() is None, f"{container['name']} has exited"
-            return probe not in container or self.passes(container, probe) or time.sleep(0.3)
+            return probe not in container or self.passes(container, probe) or time.sleep(0.5)
 
-        wait_for(passes, f"the {probe} of {container['name']}", 120)
+        wait_for(passes, f"the {probe} of {container['name']}", 90)
 
     def _stop(self, container):
         hook = container.get("lifecycle", {}).get("preStop", {})
@@ -210,16 +214,20 @@ class Pod:
             *(f"--network=ns:{_own_network()}", f"--memory={quantity(limits['memory'])}", f"--cpus={cores}"),
             *(f"--add-host={each['metadata']['name']}:{ADDRESS}" for each in self._release.list("services")),
             *(f"--env={key}={value}" for key, value in env.items()),
+            f"--pidfile={self.folder / name}.pid",
             *self._security(container),
         ]
         for mount in container.get("volumeMounts", []):
-            assert mount.keys() <= {"name", "mountPath", "readOnly"}
+            assert mount.keys() <= {"name", "mountPath", "readOnly", "subPath"}
             mode = "ro" if mount.get("readOnly") else "rw"
-            argv.append(f"--volume={self.folder / mount['name']}:{mount['mountPath']}:{mode}")
+            source = (self.folder / mount["name"] / mount.get("subPath", "")).resolve()
+            argv.append(f"--volume={source}:{mount['mountPath']}:{mode}")
         if "command" in container:
             argv.append(f"--entrypoint={json.dumps([*map(expand, container['command'])])}")
         argv += self._stand_ins.get(container["image"].split(":")[0], [container["image"]])
         with (self.folder / f"{name}.output").open("w") as output:
             argv += map(expand, container.get("args", []))
-            self._running[name] = subprocess.Popen(argv, stdout=output, stderr=output)
-        return self._running[name]
+            process = self._running[name] = subprocess.Popen(argv, stdout=output, stderr=output)
+        started = self.folder / f"{name}.pid"
+        wait_for(lambda: started.exists() or process.poll() is not None, f"{name} to start")
+        return process

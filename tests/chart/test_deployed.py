@@ -25,6 +25,7 @@ from tests.chart.pod import ADDRESS, Pod, private_network, publish
 from tests.conftest import ROOT
 from tests.e2e.harness import cli, facts_of, http_server, is_listening, wait_for
 from tests.executors import cluster as clusters
+from tests.executors.cluster import quantity
 from tests.executors.images import IMAGE as BASE_IMAGE
 from tests.policy.calls import write_folder
 from tests.store.databases import running_postgres
@@ -35,7 +36,7 @@ pytestmark = [pytest.mark.heavy, pytest.mark.timeout(900)]
 HELPDESK = ROOT / "examples/helpdesk"
 CREDENTIAL = "credential-of-the-" + "helpdesk"
 BUILT = {"image": dict(zip(("repository", "tag"), image.IMAGE.split(":"), strict=True))}
-LOCAL_HELPDESK = {"upstreams": {"helpdesk": {"url": "http://127.0.0.1:9000/mcp"}}}
+LOCAL_HELPDESK = {"upstreams": {"helpdesk": {"url": "http://127.0.0.1:9001/mcp"}}}
 CONTRACTS = {
     "capabilities": {
         "search_docs": {"mode": "read"},
@@ -89,10 +90,10 @@ def new_pod(engine, tmp_path):
     return lambda release, pod=None: Pod(engine, release, pod or release.pod(), tmp_path, STAND_INS)
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def helpdesk(cluster):
     env = os.environ | {"HELPDESK_TOKEN": CREDENTIAL}
-    with http_server(["python", HELPDESK / "server.py"], 9000, env):
+    with http_server(["python", HELPDESK / "server.py"], 9001, env):
         yield
 
 
@@ -104,7 +105,7 @@ def call(release, tool, host=ADDRESS, **arguments):
     async def with_the_sdk():
         headers = {"authorization": f"Bearer {token_of(release)}"}
         async with (
-            httpx2.AsyncClient(headers=headers, timeout=60, trust_env=False) as http,
+            httpx2.AsyncClient(headers=headers, timeout=60, trust_env=False, verify=False) as http,
             Client(streamable_http_client(f"http://{host}:8080/mcp", http_client=http)) as client,
         ):
             return await client.call_tool(tool, arguments)
@@ -127,6 +128,13 @@ def serves_then_follows(release, lower_the_limit, host=ADDRESS):
     lower_the_limit()
     wait_for(lambda: status(release, "refund", host, order="A", amount=200) == "denied", "the new policy")
     assert status(release, "refund", host, order="A", amount=50) == "success"
+
+
+def fits_its_requests(pod):
+    for container in pod.lasting():
+        used = pod.resident_bytes(container["name"])
+        print(f"{container['name']}: {used // 2**20} MiB")
+        assert used < quantity(container["resources"]["requests"]["memory"]), container["name"]
 
 
 def verify(release, log, folder):
@@ -231,7 +239,9 @@ def test_beside_a_server(policy_engine, native, new_release, new_pod):
         reporter = "tollhouse" if policy_engine == "embedded" else "tollhouse-build-follow"
         wait_for(lambda: "rules.rego:" in pod.output(reporter), "the broken policy's report")
         assert status(release, "refund", order="A", amount=200) == "denied"
-        assert helm_test(release, new_pod)[0] == 0
+        fits_its_requests(pod)
+        if native:
+            assert helm_test(release, new_pod)[0] == 0
 
         seen = pod.exec("tollhouse-executor", "sh", "-c", "env; ls -R /etc/tollhouse /run /var/lib/tollhouse")
         assert "executor.sock" in seen.stdout

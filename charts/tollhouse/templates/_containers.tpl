@@ -116,14 +116,13 @@ command:
   - --authorization=basic
   - --skip-version-check
   - --log-level=error
-  - --ignore=..*
   - --bundle=true
   - /etc/opa/authz
   {{- if $plan.folder }}
   - /run/tollhouse/bundle/bundle.tar.gz
   - --watch
   {{- else }}
-  - --config-file=/etc/opa/config/opa.yaml
+  - --config-file=/etc/opa/opa.yaml
   {{- end }}
 {{- with include "tollhouse.bundleTokenEnv" . }}
 env: {{- nindent 2 . }}
@@ -132,12 +131,14 @@ env: {{- nindent 2 . }}
 {{ include "tollhouse.outliveDrain" . }}
 volumeMounts:
   - {name: tollhouse-opa-socket, mountPath: /run/tollhouse/opa}
-  - {name: tollhouse-opa-authz, mountPath: /etc/opa/authz, readOnly: true}
+  {{- /* One by one, since OPA passes over a manifest that is a link, as a ConfigMap's files are. */}}
+  - {name: tollhouse-opa, mountPath: /etc/opa/authz/.manifest, subPath: manifest, readOnly: true}
+  - {name: tollhouse-opa, mountPath: /etc/opa/authz/authz.rego, subPath: authz.rego, readOnly: true}
   - {name: tollhouse-opa-tmp, mountPath: /tmp}
   {{- if $plan.folder }}
   - {name: tollhouse-bundle, mountPath: /run/tollhouse/bundle, readOnly: true}
   {{- else }}
-  - {name: tollhouse-opa-config, mountPath: /etc/opa/config, readOnly: true}
+  - {name: tollhouse-opa, mountPath: /etc/opa/opa.yaml, subPath: opa.yaml, readOnly: true}
   {{- end }}
   {{ include "tollhouse.noTokenMount" . }}
 {{- end -}}

@@ -75,14 +75,10 @@ preStop: {sleep: {seconds: {{ (include "tollhouse.plan" . | fromYaml).drained }}
 {{- if $plan.opa }}
 - {name: tollhouse-opa-socket, emptyDir: {sizeLimit: 1Mi}}
 - {name: tollhouse-opa-tmp, emptyDir: {sizeLimit: 512Mi}}
-- name: tollhouse-opa-authz
-  configMap: {name: {{ print $name "-opa" | quote }}, items: [{key: manifest, path: .manifest}, {key: authz.rego, path: authz.rego}]}
+- {name: tollhouse-opa, configMap: {name: {{ print $name "-opa" | quote }}}}
 {{- if $plan.folder }}
 - {name: tollhouse-bundle, emptyDir: {sizeLimit: 512Mi}}
 - {name: tollhouse-build-tmp, emptyDir: {sizeLimit: 512Mi}}
-{{- else }}
-- name: tollhouse-opa-config
-  configMap: {name: {{ print $name "-opa" | quote }}, items: [{key: opa.yaml, path: opa.yaml}]}
 {{- end }}
 {{- end }}
 {{- with .Values.volumes }}
