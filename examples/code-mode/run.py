@@ -15,6 +15,16 @@ ROOT = HERE.parent.parent
 PROGRAMS = [Path(sys.executable).parent, ROOT / ".tools/bin", ROOT / ".tools/npm/node_modules/.bin"]
 
 
+async def search(client: mcp.Client, query: str) -> str:
+    for _ in range(60):
+        found = (await client.call_tool("search_tools", {"query": query})).structured_content
+        # A server may still be starting.
+        if "not_searched" not in found:
+            return found["tools"][0]["signature"]
+        await asyncio.sleep(1)
+    raise TimeoutError(f"no answer from {found['not_searched']}")
+
+
 async def main(data: Path) -> int:
     sample_data.write(data)
     tollhouse = mcp.StdioServerParameters(
@@ -25,8 +35,7 @@ async def main(data: Path) -> int:
     failures = 0
     async with mcp.Client(tollhouse) as client:
         print("tools:", *(tool.name for tool in (await client.list_tools()).tools))
-        found = await client.call_tool("search_tools", {"query": "show the commit logs", "limit": 1})
-        print("found:", found.structured_content["tools"][0]["signature"])
+        print("found:", await search(client, "show the commit logs"))
         for program in sorted((HERE / "programs").glob("*.ts")):
             code = program.read_text().replace("$DATA", str(data))
             answer = await client.call_tool("execute_code", {"code": code})

@@ -28,8 +28,9 @@ const { orders } = await shop.listOrders();
 const totals: Record<string, number> = {};
 for (const order of orders) totals[order.country] = (totals[order.country] ?? 0) + order.cents;
 return totals"""
+COUNTRIES = ("DE", "FR", "JP", "NG", "US")
 ORDERS = [
-    {"id": n, "country": "DE FR JP NG US".split()[n % 5], "cents": n, "note": f"order {n} from the web shop"}
+    {"id": n, "country": COUNTRIES[n % 5], "cents": n, "note": f"order {n} from the web shop"}
     for n in range(ITEMS)
 ]
 

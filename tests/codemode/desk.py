@@ -24,7 +24,7 @@ TOOLS = [
 CONTRACTS = """\
 capabilities:
   desk/execute_code: {mode: read}
-  execute_code: {timeout_seconds: 20, filesystem: read_only, limits: {calls: 150, memory_mb: 200, output_kb: 16}}
+  execute_code: {filesystem: read_only, limits: {calls: 150, memory_mb: 200, output_kb: 16}}
   run_shell: {transport: sandboxed_exec, approval: none}
   "*/get_payroll": {groups: [admins]}
   desk/get_cached: {mode: read, cache_seconds: 600}

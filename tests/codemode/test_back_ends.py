@@ -72,7 +72,8 @@ async def test_a_confined_deno_waits_for_the_next_run_and_ends_with_it(executor,
     # Together these are more than may be in flight at once.
     code = """
         const text = "é".repeat(1.5e6);
-        return (await Promise.all([1, 2, 3].map(() => up.echo({ text })))).every((each) => each.text === text)"""
+        const echoes = await Promise.all([1, 2, 3].map(() => up.echo({ text })));
+        return echoes.every((each) => each.text === text)"""
     async with runs_on(executor | {"spares": 1}, tmp_path) as runs:
         first = await runs.run("return up.denos()", GRANTS, 1, note_denos, None)
         assert first.error is None

@@ -47,9 +47,9 @@ def test_a_program_reaches_only_upstreams(agent, tollhouse):
 
 
 def test_the_budget_refuses_calls_and_then_ends_the_run(agent, upstream, tag):
-    calls = f"Array.from({{ length: 160 }}, () => desk.getThing({{ tag: '{tag}' }}).then(() => 'ran', (e) => e.message))"
     run = agent.run(f"""
-        const all = await Promise.all({calls});
+        const read = () => desk.getThing({{ tag: "{tag}" }}).then(() => "ran", (error) => error.message);
+        const all = await Promise.all(Array.from({{ length: 160 }}, read));
         console.log(all.filter((each) => each === "ran").length, all.at(-1).split(". ")[0]);
         for (;;) await desk.getThing().catch(() => {{}})""")
     assert run.logs == ["150 Denied by policy: The run has used its budget of 150 calls"]
@@ -59,7 +59,8 @@ def test_the_budget_refuses_calls_and_then_ends_the_run(agent, upstream, tag):
 def test_calls_in_flight_are_cancelled_when_the_program_returns(agent, tollhouse, upstream, tag):
     run = agent.run(f"""
         desk.createTicket({{ tag: "{tag}", sleep: 60 }});
-        while ((await desk.getThing({{ tag: "{tag}" }})).text === `ran ${{globalThis.n = (globalThis.n ?? 0) + 1}}`);""")
+        // Until the upstream has counted the write too.
+        for (let n = 1; (await desk.getThing({{ tag: "{tag}" }})).text === `ran ${{n}}`; n++);""")
     [write] = run.facts["writes"]
     assert (run.status, run.facts["side_effect"], write["side_effect"]) == ("success", "unknown", "unknown")
     assert "desk/create_ticket may have taken effect" in run.text
@@ -127,7 +128,7 @@ def test_speculate_keeps_the_branches_that_succeed_and_lets_none_write(agent, to
         const kept = await speculate([
           async () => (await desk.getThing()).text.slice(0, 3),
           write,
-          async () => {{ await desk.getThing(); await new Promise((go) => setTimeout(go, 1)); await write() }},
+          () => desk.getThing().then(() => new Promise((go) => setTimeout(go, 1))).then(write),
           () => {{ throw new Error("no") }},
           () => speculate([write, () => 7]),
         ], {{ timeoutMs: 15_000 }});

@@ -92,13 +92,26 @@ def test_replay_shows_the_calls_that_a_smaller_budget_would_refuse(agent, strict
     assert "budget of 2 calls" in json.dumps(changed)
 
 
-def test_observe_mode_still_keeps_writes_out_of_a_branch(upstream, tmp_path, tag):
+@pytest.fixture(scope="module")
+def observer(upstream, tmp_path_factory):
     config = config_for(upstream, enforcement="observe")
-    with Tollhouse(tmp_path, config, "unlisted: deny", env=ENV) as tollhouse:
-        result = Coder(tollhouse.url, ENV["AGENT_TOKEN"]).result(f"""
-            const [read, write] = [() => desk.getThing({{ tag: "{tag}" }}), () => desk.createTicket({{ tag: "{tag}" }})];
-            return [await speculate([read, write]), await write()]""")
+    config["upstreams"]["down"] = {"command": ["false"]}
+    with Tollhouse(tmp_path_factory.mktemp("observe"), config, "unlisted: deny", env=ENV) as running:
+        yield Coder(running.url, ENV["AGENT_TOKEN"])
+
+
+def test_observe_mode_still_keeps_writes_out_of_a_branch(observer, tag):
+    result = observer.result(f"""
+        const read = () => desk.getThing({{ tag: "{tag}" }});
+        const write = () => desk.createTicket({{ tag: "{tag}" }});
+        return [await speculate([read, write]), await write()]""")
     assert result == [[{"text": "ran 1"}], {"text": "ran 2"}]
+
+
+def test_an_upstream_that_is_down_is_named_by_search_and_throws_in_a_program(observer):
+    found = observer.call("search_tools", query="commits")["result"]["structuredContent"]
+    assert (found["tools"][0]["name"], found["not_searched"]) == ("list_commits", ["down"])
+    assert observer.run("await down.anything()").error["status"] == "unavailable"
 
 
 def test_nothing_of_code_mode_is_loaded_while_it_is_off(tmp_path):
@@ -111,7 +124,7 @@ async def main():
     config = Config.model_validate({"upstreams": {"a": {"command": ["true"]}}, "state_dir": sys.argv[1]})
     async with assembly.assemble(config, on_stdio=False) as tollhouse:
         print(await tollhouse.gate.judge.own_tools.all())
-    print([name for name in sys.modules if name.startswith(("tollhouse.codemode", "tollhouse.search", "deno"))])
+    print([name for name in sys.modules if name.startswith(("tollhouse.codemode", "tollhouse.search"))])
 
 asyncio.run(main())
 """

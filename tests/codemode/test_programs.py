@@ -10,7 +10,8 @@ from tests.codemode.desk import ENV
 def test_typescript_runs_and_its_logs_come_back(agent):
     run = agent.run(
         "\ufeffenum Colour { Red = 2 }\r\ninterface A { n: number }\r\nconst a: A = { n: Colour.Red };\r\n"
-        'console.log("n is %d", a.n); console.error({ a }); Deno.stdout.writeSync(new Uint8Array([104, 105]));\r\n'
+        'console.log("n is %d", a.n); console.error({ a });'
+        "Deno.stdout.writeSync(new Uint8Array([104, 105]));\r\n"
         "return { sum: a.n + 1, set: new Set([1]), map: new Map([['k', 1]]), half: '😀'.slice(0, 1) } // end"
     )
     assert run.result == {"sum": 3, "set": [1], "map": {"k": 1}, "half": "\ufffd"}
@@ -62,12 +63,14 @@ def test_a_failure_throws_with_its_status_and_decision(agent, tollhouse):
     run = agent.run("""
         let deep = {}; for (let i = 0; i < 200; i++) deep = { deep };
         const calls = [
-          desk.createTicket({ title: "rude" }), desk.listComits(), desk.listCommits({ repo: 1 }), desk.getThing(deep),
+          desk.createTicket({ title: "rude" }), desk.listComits(), desk.listCommits({ repo: 1 }),
+          desk.getThing(deep),
           desk.getThing({ reply: { isError: true, content: [{ type: "text", text: "no such thing" }] } }),
           desk.getThing({ error: "broken" }), desk.getThing({ ask: true }),
           desk.getThing({ n: NaN }), desk.getThing({ text: "x".repeat(5e6) }),
         ];
-        return (await Promise.allSettled(calls)).map(({ reason: e }) => [e.status ?? e.name, e.message, e.decisionId])""")
+        const settled = await Promise.allSettled(calls);
+        return settled.map(({ reason: e }) => [e.status ?? e.name, e.message, e.decisionId])""")
     expected = [
         ("denied", "tickets must not be rude"),
         ("validation_failure", "The nearest are: list_commits"),
@@ -169,7 +172,8 @@ def test_a_program_that_exits_is_an_error_with_its_logs(agent):
 def test_secrets_and_masked_data_never_reach_the_program(agent):
     reply = {"content": [{"type": "text", "text": "ada@example.com"}]}
     seen = agent.result(f"""
-        const [key, mail] = [await desk.getWithKey({{ echo: 1 }}), await desk.getCustomer({{ reply: {json.dumps(reply)} }})];
+        const key = await desk.getWithKey({{ echo: 1 }});
+        const mail = await desk.getCustomer({{ reply: {json.dumps(reply)} }});
         return [key.text, mail].map((text) => [...text].join(" "))""")
     key, mail = (each.replace(" ", "") for each in seen)
     assert key.startswith("Bearer[REDACTED")
@@ -188,7 +192,8 @@ def test_a_named_workspace_can_be_read_but_not_changed(agent, other_agent, tag):
     assert agent.status("run_shell", command="echo 42 > n.txt", workspace=tag) == "success"
     code = """
         const wrote = await Deno.writeTextFile("n.txt", "0").then(() => true, () => false);
-        return [await Deno.readTextFile("n.txt"), wrote, await desk.getThing({ reply: { structuredContent: { a: 1 } } })]"""
+        const called = await desk.getThing({ reply: { structuredContent: { a: 1 } } });
+        return [await Deno.readTextFile("n.txt"), wrote, called]"""
     assert [agent.result(code, workspace=tag) for _ in range(2)] == [["42\n", False, {"a": 1}]] * 2
     assert "does not exist" in other_agent.run(code, workspace=tag).text
     shell = agent.call("run_shell", command="cat n.txt", workspace=tag)

@@ -50,7 +50,7 @@ def execute_code(upstreams: Collection[str]) -> dict[str, Any]:
 
 
 def search_tools() -> dict[str, Any]:
-    found = dict.fromkeys(("upstream", "name", "signature", "description"), {"type": "string"})  # noqa: RUF024
+    found = {key: {"type": "string"} for key in ("upstream", "name", "signature", "description")}
     return {
         "name": "search_tools",
         "description": "Find the tools for a task. Each has a TypeScript signature, for execute_code.",
@@ -69,7 +69,8 @@ def search_tools() -> dict[str, Any]:
                 "tools": {
                     "type": "array",
                     "items": {"type": "object", "properties": found, "required": list(found)},
-                }
+                },
+                "not_searched": {"type": "array", "items": {"type": "string"}},
             },
             "required": ["tools"],
         },

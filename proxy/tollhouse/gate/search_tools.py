@@ -10,7 +10,7 @@ from tollhouse.gate.judge import Judge
 from tollhouse.gate.outcome import Outcome, Refusal
 from tollhouse.gate.parts import Parts
 from tollhouse.search import Index
-from tollhouse.upstreams import Tool, own_request
+from tollhouse.upstreams import Tool, View, own_request
 from tollhouse.wire import exact_json, messages
 
 _LONGEST_DESCRIPTION = 1000
@@ -45,10 +45,13 @@ class SearchTools:
             return Outcome("timeout", reasons=[f"The search did not end within {seconds:g} s."])
         found = [self._shown(call, *tools[place]) for place in best]
         text = "\n\n".join(f"{each['signature']}\n{each['description']}".strip() for each in found)
-        result = {
-            "content": [{"type": "text", "text": text or "No tool fits. Try other words."}],
-            "structuredContent": {"tools": found},
-        }
+        text, structured = text or "No tool fits. Try other words.", dict[str, Any](tools=found)
+        if silent := _silent_upstreams(call.caller.view):
+            structured["not_searched"] = silent
+            text += (
+                f"\n\nNot searched, since they have not answered yet: {', '.join(silent)}. Try again soon."
+            )
+        result = {"content": [{"type": "text", "text": text}], "structuredContent": structured}
         return Outcome("success", messages.result(call.message.id, result))
 
     async def _usable_tools(self, call: Call) -> list[tuple[str, Tool]]:
@@ -82,3 +85,12 @@ class SearchTools:
             "signature": signature(callee, definition),
             "description": about.strip()[:_LONGEST_DESCRIPTION] if isinstance(about, str) else "",
         }
+
+
+def _silent_upstreams(view: View) -> list[str]:
+    """Those that are down or still starting, as against those that are known to have no tools."""
+    return [
+        name
+        for name, each in view.connections.items()
+        if not each.catalogue.tools and each.upstream.listings.latest != {}
+    ]
