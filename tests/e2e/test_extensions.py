@@ -90,6 +90,12 @@ async def test_what_is_ambiguous_or_has_no_owner_is_refused_and_recorded(tollhou
     assert effects(tollhouse, "acme/odd") == ["deny", "deny"]
 
 
+@pytest.mark.parametrize("path", ["", "/local"])
+async def test_a_method_that_nobody_knows_is_still_a_404_for_a_stateless_client(tollhouse, path):
+    async with HttpPeer(tollhouse.url + path, "stateless") as peer:
+        assert ((await peer.ask("nobody/knows"))["error"]["code"], peer.status) == (-32601, 404)
+
+
 async def test_metrics_stay_bounded_and_the_log_can_be_shown_and_replayed(tollhouse, tmp_path):
     async with HttpPeer(f"{tollhouse.url}/local") as peer:
         await peer.ask("acme/later")

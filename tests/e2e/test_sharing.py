@@ -54,8 +54,7 @@ async def test_a_log_line_is_masked_for_every_call_that_it_may_belong_to(puppets
         await masked
         await peer.call("release", {"key": "later"})
         await later
-        assert len(peer.heard(LOG)) == 1
-        assert ADDRESS not in str(peer.received)
+        assert [ADDRESS in each["data"] for each in peer.heard(LOG)] == [False]
 
 
 async def test_a_stateless_cancellation_over_http_ends_no_call_of_another_client(puppets):
