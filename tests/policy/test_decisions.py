@@ -221,7 +221,10 @@ async def test_the_loader_knows_the_stock_rules_and_runtimes(cache_dir, folder):
     async with opened(cache_dir, path=write_folder(folder, {"capabilities": contracts})) as policy:
         assert "deny" not in [(await policy.decide(call(name))).effect for name in STOCK_APPROVALS]
         offers = (await policy.offers()).sandboxed
-    assert {name: offer.runtime for name, offer in offers.items()} == IMPLIED_RUNTIMES
+        # The config offers this one, not the policy.
+        code_mode = {"execute_code": (await policy.decide(call("execute_code", upstream=None))).runtime}
+    assert "execute_code" not in offers
+    assert {name: offer.runtime for name, offer in offers.items()} | code_mode == IMPLIED_RUNTIMES
 
 
 async def test_offers(on_engine, folder):
