@@ -80,7 +80,8 @@ class SandboxedTool:
         await self._sandboxes.admit(self._spec, self._grants(call))
 
     async def run(self, call: Call) -> Outcome:
-        assert call.inspection is not None and call.trail is not None
+        assert call.inspection is not None
+        assert call.trail is not None
         exchange = call.request.exchange
         exchange.sent = True
         try:
