@@ -108,6 +108,8 @@ def call(release, tool, host=ADDRESS, **arguments):
             httpx2.AsyncClient(headers=headers, timeout=60, trust_env=False, verify=False) as http,
             Client(streamable_http_client(f"http://{host}:8080/mcp", http_client=http)) as client,
         ):
+            # Or the SDK would list them after the call, when the pod may be stopping.
+            await client.list_tools()
             return await client.call_tool(tool, arguments)
 
     return asyncio.run(with_the_sdk())
