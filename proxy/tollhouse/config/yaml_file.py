@@ -122,24 +122,28 @@ def _parse(path: Path) -> tuple[yaml.Node | None, Any]:
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
-        # The error's own text would quote the line, which may hold a credential.
-        mark = error.problem_mark
-        line = mark.line + 1 if mark else 1
-        text = b"".join(data.splitlines()[line - 1 : line])
-        cause = f"{error.context or ''} {error.problem}".strip()
-        if text.lstrip(b" ").startswith(b"\t"):
-            cause = "indent with spaces, not tabs"
-        elif text.startswith(b"```"):
-            cause = "remove the lines with ```"
-        elif "\N{NO-BREAK SPACE}".encode() in b"".join(data.splitlines()[max(line - 2, 0) : line]):
-            cause = "this line or the one before has a no-break space; type an ordinary one"
-        elif "flow" in cause and b"${" in text:
-            cause = "inside { } or [ ], put a value that has ${NAME} in quotes"
-        raise UsageError(f"{path}:{line}: not valid YAML: {cause}") from None
+        raise invalid_yaml(path, data, error) from None
     except yaml.reader.ReaderError as error:
         raise UsageError(f"{path}: not UTF-8 text at byte {error.position}: {error.reason}") from None
     except ValueError as error:
         raise UsageError(f"{path}: not valid YAML: {error}") from None
+
+
+def invalid_yaml(path: Path, data: bytes, error: yaml.MarkedYAMLError) -> UsageError:
+    # The error's own text would quote the line, which may hold a credential.
+    mark = error.problem_mark
+    line = mark.line + 1 if mark else 1
+    text = b"".join(data.splitlines()[line - 1 : line])
+    cause = f"{error.context or ''} {error.problem}".strip()
+    if text.lstrip(b" ").startswith(b"\t"):
+        cause = "indent with spaces, not tabs"
+    elif text.startswith(b"```"):
+        cause = "remove the lines with ```"
+    elif "\N{NO-BREAK SPACE}".encode() in b"".join(data.splitlines()[max(line - 2, 0) : line]):
+        cause = "this line or the one before has a no-break space; type an ordinary one"
+    elif "flow" in cause and b"${" in text:
+        cause = "inside { } or [ ], put a value that has ${NAME} in quotes"
+    return UsageError(f"{path}:{line}: not valid YAML: {cause}")
 
 
 def _check_depth(path: Path, data: bytes) -> None:
