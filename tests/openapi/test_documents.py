@@ -74,7 +74,9 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ("swagger: '2.0'", "Swagger 2"),
         ("openapi: 3.2.0", "expected an OpenAPI document"),
         ("openapi: 3.1.0\npaths: []", "no usable operation"),
-        ("openapi: 3.1.0\npaths:\n\t/a: {}", r"api.yaml:3: not valid YAML"),
+        ("openapi: 3.1.0\npaths:\n\t/a: {}", r"api.yaml:3: .*not tabs"),
+        ("```yaml\nopenapi: 3.1.0\n```", "remove the lines"),
+        ("// Billing\n{}", "no comments"),
         ("paths: {}\npaths: {}", "duplicate key 'paths'"),
         ('{"openapi": "3.1.0",\n}', r"api.yaml:2: not valid JSON"),
         ("a: &a [*a]", "no complete anchor"),
@@ -117,6 +119,7 @@ def test_a_wrong_config(given, cause):
         ("/a", operation({"name": "x", "in": "body"}), "Parameter"),
         ("/a", operation(parameter("x", "query", style="matrix")), "cannot have the style"),
         ("/a", operation(parameter("x\r\ny", "header")), "not the name of a header"),
+        ("/a", operation(body=object_of(x={"maximum": "n/a"})), "'maximum' is not a number"),
         ("/a/../../b", operation(), "dot segment"),
         ("@127.0.0.2/a", operation(), "must start with '/'"),
     ],
@@ -136,6 +139,12 @@ def test_references_that_double_at_each_step_stay_small(tmp_path):
     paths = {"/a": {"post": operation(body=ref("S0"))}}
     api = api_of(tmp_path, paths, components={"schemas": schemas | {"S1200": {}}})
     assert tools_of(api)["op"]["inputSchema"]["$defs"].keys() == {f"S{n}" for n in range(2, 1201)}
+
+
+def test_a_bound_in_quotes_and_a_name_beyond_ascii(tmp_path):
+    written = operation(parameter("n", "query", schema={"maximum": "10"}), name="cr\xe9er \uff21")
+    tool = tools_of(api_of(tmp_path, {"/a": {"get": written}}))["creer_A"]
+    assert [accepts(tool, {"n": n}) for n in (10, 11)] == [True, False]
 
 
 def test_nullable_beside_a_reference_or_an_enum(tmp_path):

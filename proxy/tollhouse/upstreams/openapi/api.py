@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -145,7 +146,8 @@ def _names(found: list[_Written]) -> list[str]:
 
 
 def _plain(text: str) -> str:
-    return "_".join(re.findall(r"[A-Za-z0-9_-]+", text))
+    letters = "".join(each for each in unicodedata.normalize("NFKD", text) if not unicodedata.combining(each))
+    return "_".join(re.findall(r"[A-Za-z0-9_-]+", letters))
 
 
 def _encoded(definition: dict[str, Any]) -> bytes:

@@ -45,7 +45,7 @@ class ApiClient(HttpClient):
     async def _send(
         self, method: str, url: URL, headers: Mapping[str, str], body: bytes | None
     ) -> ClientResponse:
-        # Read at once: `open` lets go of a 401 or 403 while it tries other credentials, and its body says why.
+        # Read at once: `open` lets go of a 401 or 403 to try other credentials, and its body says why.
         async with await super()._send(method, url, headers, body) as response:
             try:
                 self._bodies[response] = await self.read(response)

@@ -13,6 +13,7 @@ from typing import Any
 
 import yaml
 
+from tollhouse.config.yaml_file import invalid_yaml
 from tollhouse.errors import UsageError
 from tollhouse.wire import exact_json
 
@@ -36,17 +37,17 @@ def read_document(path: Path) -> Any:
         if len(data) > MAX_BYTES:
             raise UsageError(f"{path}: the file is larger than {MAX_BYTES // 2**20} MiB")
         text = data.decode(json.detect_encoding(data))
-        return exact_json.loads(text) if text.lstrip().startswith("{") else _from_yaml(text)
+        is_json = text.lstrip().startswith(("{", "//", "/*"))
+        return exact_json.loads(text) if is_json else _from_yaml(text)
     except OSError as problem:
         raise UsageError(f"{path}: {problem.strerror}") from None
     except UnicodeError:
         raise UsageError(f"{path}: not UTF-8 text; save it as UTF-8") from None
     except json.JSONDecodeError as problem:
-        raise UsageError(f"{path}:{problem.lineno}: not valid JSON: {problem.msg}") from None
+        cause = "it has no comments" if problem.doc.startswith("/", problem.pos) else problem.msg
+        raise UsageError(f"{path}:{problem.lineno}: not valid JSON: {cause}") from None
     except yaml.MarkedYAMLError as problem:
-        line = problem.problem_mark.line + 1 if problem.problem_mark else 1
-        cause = f"{problem.context or ''} {problem.problem}".strip()
-        raise UsageError(f"{path}:{line}: not valid YAML: {cause}") from None
+        raise invalid_yaml(path, text.encode(), problem) from None
     except yaml.reader.ReaderError as problem:
         raise UsageError(f"{path}: not valid YAML at byte {problem.position}: {problem.reason}") from None
     except ValueError as problem:

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from decimal import Decimal
 from typing import Any
 
 from tollhouse.upstreams.openapi.document import Document, Unusable
@@ -18,11 +19,17 @@ _ONE = frozenset(
 _LISTED = frozenset({"allOf", "anyOf", "oneOf", "prefixItems"})
 _NAMED = frozenset({"properties", "patternProperties", "dependentSchemas"})
 _NOTES = frozenset({"title", "description", "default", "deprecated", "examples", "writeOnly"})
-_KEPT = _NOTES | frozenset(
-    {"type", "enum", "const", "format", "pattern", "required", "dependentRequired", "multipleOf"}
-    | {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minLength", "maxLength"}
-    | {"minItems", "maxItems", "uniqueItems", "minContains", "maxContains", "minProperties", "maxProperties"}
-    | {"contentEncoding", "contentMediaType"}
+_BOUNDS = frozenset(
+    {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength", "maxLength"}
+    | {"minItems", "maxItems", "minContains", "maxContains", "minProperties", "maxProperties"}
+)
+_KEPT = (
+    _NOTES
+    | _BOUNDS
+    | frozenset(
+        {"type", "enum", "const", "format", "pattern", "required", "dependentRequired", "uniqueItems"}
+        | {"contentEncoding", "contentMediaType"}
+    )
 )
 _PLAIN_OBJECT = _NOTES | {"type", "properties", "required", "additionalProperties", "allOf", "$ref"}
 _MOST_PARTS = 64
@@ -116,6 +123,8 @@ class Schemas:
                 schema[key] = [self._convert(each, uses, files) for each in value]
             elif key in _NAMED and isinstance(value, dict):
                 schema[key] = {name: self._convert(each, uses, files) for name, each in value.items()}
+            elif key in _BOUNDS and not isinstance(value, int | float | Decimal):
+                schema[key] = _number(key, value)
             elif key in _KEPT and (key not in ("required", "examples") or isinstance(value, list)):
                 schema[key] = value
         return schema
@@ -131,6 +140,13 @@ class Schemas:
                 del schema["properties"][name]
                 if "required" in schema:
                     schema["required"] = [other for other in schema["required"] if other != name]
+
+
+def _number(key: str, value: Any) -> Decimal:
+    """A bound in quotes would otherwise go unchecked."""
+    if not (isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,100}(\.[0-9]{1,100})?", value)):
+        raise Unusable(f"a schema's {key!r} is not a number")
+    return Decimal(value)
 
 
 def _required(node: Schema) -> list[str]:
