@@ -14,20 +14,20 @@ LOCAL = ["bubblewrap", "landlock"]
 HEAVY = ["remote-bubblewrap", "remote-landlock", "plug-in", "runc", "runsc", "kubernetes"]
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def image_root(tmp_path_factory):
     root = images.build_root(tmp_path_factory.mktemp("image") / "root")
     yield root
     shutil.rmtree(root)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def podman(image_root):
     with images.podman(image_root) as engine:
         yield engine
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def cluster(tmp_path_factory, image_root):
     with clusters.cluster(tmp_path_factory.mktemp("cluster"), image_root) as running:
         yield running
@@ -37,7 +37,7 @@ def cluster(tmp_path_factory, image_root):
 def plug_in(tmp_path_factory):
     """The example, really installed, though not into the project's environment."""
     target = str(tmp_path_factory.mktemp("plug-in"))
-    install = ["-m", "pip", "install", "--quiet", "--no-deps", "--target", target]
+    install = ["-m", "pip", "install", "--quiet", "--no-index", "--no-build-isolation", "--target", target]
     subprocess.run([sys.executable, *install, ROOT / "examples/executor-plugin"], check=True)
     sys.path.append(target)
     yield
@@ -69,7 +69,7 @@ def place(request):
 @pytest.fixture(scope="module")
 async def box(place):
     name, executor = place
-    workspaces = {"idle_seconds": 0.3, "per_principal": 64}
+    workspaces = {"idle_seconds": 0.1, "per_principal": 64}
     async with Bench(executor | {"spares": 0, "workspaces": workspaces}) as bench:
         bench.name, bench.executor = name, executor
         bench.has_network = name not in ("landlock", "remote-landlock", "plug-in")

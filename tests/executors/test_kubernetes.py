@@ -11,6 +11,11 @@ from tollhouse.errors import Unavailable
 pytestmark = pytest.mark.heavy
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _no_earlier_pods(cluster):
+    cluster.admin.delete(PODS).raise_for_status()
+
+
 def kubernetes(cluster, **more):
     return Bench(cluster.executor | {"spares": 0, **more})
 

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from tests.conftest import ROOT
-from tests.executors.support import Bench, eventually, long_sleep, running
+from tests.executors.support import Bench, Ran, eventually, long_sleep, running
 from tollhouse.errors import Unavailable
 from tollhouse.executors import Grants, SandboxTool
 
@@ -122,6 +122,32 @@ async def test_a_secret_is_on_no_command_line(local):
     call.cancel()
     await asyncio.wait([call])
     assert not running(sleep)
+
+
+async def test_a_tool_s_arguments_meet_no_shell(local):
+    tool = SandboxTool("say", input_schema={"properties": {"text": {}}}, argv=["printf", "%s", "{text}"])
+    text = "a b; $(echo c) `echo d` * 'e\n"
+    assert Ran(await local.call(tool, {"text": text})).stdout == text
+
+
+async def test_a_secret_does_not_stay_for_the_next_call(local):
+    await local.python(
+        "import os; kept = os.environ['KEY']", workspace="key", variables={"KEY": "s3cret-value"}
+    )
+    ran = await local.python("import os; print('kept' in globals(), 'KEY' in os.environ)", workspace="key")
+    assert ran.stdout == "False False\n"
+    assert "variables are gone" in ran.text
+
+
+async def test_read_only_without_a_workspace_can_write_nothing(local):
+    ran = await local.shell("touch a $TMPDIR/a; ls -A . $TMPDIR", filesystem="read_only")
+    assert ran.stderr.count("Read-only file system") == 2, ran
+
+
+async def test_a_call_returns_a_bounded_number_and_size_of_files(local):
+    ran = await local.shell("mkdir out; cd out; head -c 9000000 /dev/zero > 0; touch $(seq 21)")
+    assert len(ran.files) == 20
+    assert "left out: 2; a call returns at most 20 files and 8 MB" in ran.text
 
 
 async def test_a_frozen_workspace_s_processes_are_stopped():
