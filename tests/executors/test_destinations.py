@@ -76,6 +76,12 @@ def test_some_addresses_are_never_allowed(address):
         assert not permits(network, "name.internal", address)
 
 
+@pytest.mark.parametrize("name", ["metadata", "metadata.google.internal", "instance-data.ec2.internal"])
+def test_a_metadata_name_is_not_even_looked_up(name):
+    for network in ("any", "internal_only", (name,)):
+        assert "never allowed" in Destinations(network, None).refusal_of_host(name, 80)
+
+
 def test_the_operator_s_internal_list_replaces_the_stock_one():
     internal = ("198.51.100.0/24", "*.corp.example.com")
     assert permits("internal_only", "198.51.100.9", internal=internal)

@@ -100,6 +100,12 @@ async def test_failures_are_http_errors(local, names):
     assert (await local.python(code, network="any")).stdout == "502 502 HTTP/1.1 400\n"
 
 
+async def test_a_run_may_try_a_bounded_number_of_destinations(local, names):
+    ran = await local.python(f"{ASK}print(*(status(f'{{n}}.test') for n in range(201)))", network="any")
+    assert ran.stdout.split() == ["502"] * 200 + ["403"]
+    assert (len(names.asked), len(ran.facts["connections"]), len(local.recorded)) == (200, 200, 201)
+
+
 async def test_a_workspace_loses_the_network_with_the_grant(local, site):
     fetch = f"{ASK}print(status('127.0.0.1:{site.port}'))"
     assert (await local.python(fetch, workspace="w", network="any")).stdout == "200\n"

@@ -4,7 +4,9 @@ import pytest
 
 from tests.executors.support import Bench
 from tollhouse.config.executor import SandboxConfig
+from tollhouse.config.models import Config
 from tollhouse.errors import Unavailable
+from tollhouse.executors import server
 
 
 @pytest.fixture
@@ -62,6 +64,14 @@ async def test_what_cannot_be_protected_is_refused(folder):
         await serve(folder, "true", read=["/"])
     with pytest.raises(Unavailable, match="does not exist"):
         await serve(folder, "true", read=["missing"])
+
+
+async def test_a_remote_executor_refuses_a_grant_of_files(folder, tmp_path_factory):
+    url, granted = f"unix://{tmp_path_factory.mktemp('s')}/socket", SandboxConfig(read=[folder / "data"])
+    async with server.serving(Config(), str, url), Bench({"kind": "remote", "url": url}) as box:
+        with pytest.raises(Unavailable, match="cannot give a sandbox this machine's files"):
+            async with box.sandboxes.confine("server", ["true"], {}, granted, {}, "ada"):
+                pass
 
 
 async def test_a_limit_stops_it_and_its_log_says_which(folder):
