@@ -3,4 +3,6 @@
 
 def printable(text: object) -> str:
     """Control and invisible characters are shown as escapes."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
+    if (shown := str(text)).isprintable():
+        return shown
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in shown)

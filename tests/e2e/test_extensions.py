@@ -104,4 +104,4 @@ async def test_metrics_stay_bounded_and_the_log_can_be_shown_and_replayed(tollho
     assert "acme/later" in cli("audit", "show", "-c", tollhouse.file).stdout
     write_folder(tmp_path, CONTRACTS | {"unlisted": "deny"}, None)
     replayed = json.loads(cli("policy", "replay", tmp_path, "--audit", tollhouse.audit, "--json").stdout)
-    assert "local/acme/later" in str(replayed["changed"])
+    assert ("local", "acme/later") in [(each["upstream"], each["tool"]) for each in replayed["changed"]]

@@ -7,6 +7,7 @@ import random
 import subprocess
 import sys
 from contextlib import closing
+from unittest.mock import ANY
 
 import pytest
 
@@ -54,7 +55,17 @@ def test_changes_are_grouped_by_tool_and_reason(replayed):
         "--json",
     )
     assert (report["total"], report["skipped"], report["unsure"]) == (8, 1, [])
-    assert brief(report["changed"]) == [
+    assert [each["decision_id"] for each in report["changed"]] == ["d0", "d2", "d3", "d4", "d5", "d6"]
+    assert report["changed"][2] == {
+        "decision_id": "d3",
+        "time": ANY,
+        "upstream": "helpdesk",
+        "tool": "find",
+        "before": "deny",
+        "after": "allow",
+        "reason": "No longer: not today",
+    }
+    assert brief(report["groups"]["changed"]) == [
         ("helpdesk/refund", "allow", "deny", ["d0", "d2"]),
         ("helpdesk/clock", "allow", "deny", ["d6"]),
         ("helpdesk/exec_sql", "approve", "approve", ["d4"]),
@@ -81,8 +92,8 @@ def test_unsure_only_where_the_policy_reads_what_is_hidden(replayed, folder):
         ],
         "--json",
     )
-    assert sorted(each["decision_ids"] for each in report["unsure"]) == [["d0"], ["d1"], ["d2"], ["d3"]]
-    assert brief(report["changed"]) == [("helpdesk/refund", "allow", "deny", ["d7"])]
+    assert [each["decision_id"] for each in report["unsure"]] == ["d0", "d1", "d2", "d3"]
+    assert brief(report["groups"]["changed"]) == [("helpdesk/refund", "allow", "deny", ["d7"])]
 
 
 def test_a_verdict_never_depends_on_an_unknown_value(folder, cache_dir):
@@ -110,9 +121,11 @@ def test_others_text_stays_text(replayed):
     assert r"@team\n\x1b[2J" in replayed([])
 
 
-def test_groups_are_bounded(replayed, monkeypatch):
+def test_groups_are_bounded_and_every_call_is_listed(replayed, monkeypatch):
     monkeypatch.setattr(replay, "MAX_GROUPS", 3)
-    changed = replayed([(call("q", {"q": number}), ALLOWED, ()) for number in range(20)], "--json")["changed"]
+    report = replayed([(call("q", {"q": number}), ALLOWED, ()) for number in range(20)], "--json")
+    assert [each["reason"] for each in report["changed"]] == [f"low q {number}" for number in range(20)]
+    changed = report["groups"]["changed"]
     assert [each["count"] for each in changed] == [17, 1, 1, 1]
     assert (changed[0]["reason"], len(changed[0]["decision_ids"])) == ("(other reasons)", 3)
 

@@ -28,12 +28,31 @@ _TERMS = (
 )
 
 
+# `other_terms` is the same verdict, under other grants or limits.
+SECTIONS = ("changed", "unsure", "other_terms")
+
+
+class Call(NamedTuple):
+    """One recorded call that a section reports."""
+
+    decision_id: str
+    time: str | None
+    upstream: str | None
+    tool: str | None
+    before: str
+    # None where it is unsure.
+    after: str | None
+    reason: str
+
+
+OnCall = Callable[[str, Call], None]
+
+
 class Kind(NamedTuple):
     """What the calls of one group share."""
 
     tool: str
     before: str
-    # None where it is unsure.
     after: str | None
     reason: str
 
@@ -45,8 +64,9 @@ class Calls:
 
 
 class Groups(dict[Kind, Calls]):
-    def add(self, kind: Kind, decision_id: str) -> None:
-        kind = kind._replace(tool=kind.tool[:_LONGEST_TEXT], reason=kind.reason[:_LONGEST_TEXT])
+    def add(self, call: Call) -> None:
+        tool = "/".join(str(part) for part in (call.upstream, call.tool) if part)
+        kind = Kind(tool[:_LONGEST_TEXT], call.before, call.after, call.reason[:_LONGEST_TEXT])
         if kind not in self and len(self) >= MAX_GROUPS:
             kind = kind._replace(reason="(other reasons)")
         if kind not in self and len(self) >= 2 * MAX_GROUPS:
@@ -54,7 +74,7 @@ class Groups(dict[Kind, Calls]):
         calls = self.setdefault(kind, Calls())
         calls.count += 1
         if len(calls.decision_ids) < _EXAMPLES:
-            calls.decision_ids.append(decision_id)
+            calls.decision_ids.append(call.decision_id)
 
     @property
     def calls(self) -> int:
@@ -67,10 +87,7 @@ class Replay:
     total: int = 0
     # Refused before any policy was asked, so there is nothing to decide again.
     skipped: int = 0
-    changed: Groups = field(default_factory=Groups)
-    unsure: Groups = field(default_factory=Groups)
-    # The same verdict, under other grants or limits.
-    other_terms: Groups = field(default_factory=Groups)
+    groups: dict[str, Groups] = field(default_factory=lambda: {name: Groups() for name in SECTIONS})
     # Says which line of the log could not be read.
     damage: str | None = None
 
@@ -85,15 +102,21 @@ def count_decisions(folders: Sequence[Path]) -> int:
     return count
 
 
-def replay(bundle: Bundle, folders: Sequence[Path], cache: Cache, progress: Callable[[int], None]) -> Replay:
-    """Raises UsageError."""
+def replay(
+    bundle: Bundle,
+    folders: Sequence[Path],
+    cache: Cache,
+    progress: Callable[[int], None],
+    on_call: OnCall | None = None,
+) -> Replay:
+    """`on_call` is told of each call in a section. Raises UsageError."""
     found = Replay(bundle.revision)
     with closing(Replayer(bundle, cache)) as policy:
         try:
             for _, record in reader.read_records(folders, _DECISION):
                 progress(1)
                 if record.get("kind") == "decision":
-                    _replay_one(record, policy, found)
+                    _replay_one(record, policy, found, on_call)
         except UsageError:
             raise
         except TollhouseError as error:
@@ -101,7 +124,7 @@ def replay(bundle: Bundle, folders: Sequence[Path], cache: Cache, progress: Call
     return found
 
 
-def _replay_one(record: dict[str, Any], policy: Replayer, found: Replay) -> None:
+def _replay_one(record: dict[str, Any], policy: Replayer, found: Replay, on_call: OnCall | None) -> None:
     input, before = record.get("input"), record.get("decision")
     if not (isinstance(input, dict) and isinstance(before, dict) and "effect" in before):
         found.skipped += 1
@@ -109,24 +132,27 @@ def _replay_one(record: dict[str, Any], policy: Replayer, found: Replay) -> None
     found.total += 1
     notes = (note["path"] for note in record.get("redacted", ()))
     unknown = sorted({path.removeprefix("/input") for path in notes if path.split("/")[1:2] == ["input"]})
-    tool = "/".join(str(part) for part in (input.get("upstream"), record.get("tool")) if part)
+    which = str(record.get("decision_id")), record.get("time"), input.get("upstream"), record.get("tool")
 
-    def add(groups: Groups, after: str | None, reason: str) -> None:
-        groups.add(Kind(tool, str(before["effect"]), after, reason), str(record.get("decision_id")))
+    def add(section: str, after: str | None, reason: str) -> None:
+        call = Call(*which, str(before["effect"]), after, reason)
+        found.groups[section].add(call)
+        if on_call:
+            on_call(section, call)
 
     try:
         after = policy.decide(input, unknown)
     except Unavailable as error:
-        add(found.changed, "unavailable", str(error))
+        add("changed", "unavailable", str(error))
         return
     if after is None:
         # The same revision gave its verdict on the real values.
         if before.get("revision") != found.revision:
-            add(found.unsure, None, f"The policy reads what the record hides: {_listed(unknown)}")
+            add("unsure", None, f"The policy reads what the record hides: {_listed(unknown)}")
     elif reason := _new_verdict(before, after):
-        add(found.changed, after.effect, reason)
+        add("changed", after.effect, reason)
     elif after.effect != "deny" and (reason := _new_terms(before, after)):
-        add(found.other_terms, after.effect, reason)
+        add("other_terms", after.effect, reason)
 
 
 def _listed(pointers: list[str]) -> str:

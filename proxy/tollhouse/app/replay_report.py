@@ -3,27 +3,50 @@
 import json
 import re
 from collections.abc import Iterator
+from io import StringIO
+from tempfile import TemporaryFile
+from typing import IO
 
-from tollhouse.app.replay import Calls, Groups, Kind, Replay
+from tollhouse.app.replay import SECTIONS, Call, Calls, Groups, Kind, Replay
+from tollhouse.errors import UsageError
 
 # GitHub takes 65,536 characters in a comment.
 _MARKDOWN_PER_SECTION = 18_000
 
 
-def as_json(replay: Replay) -> Iterator[str]:
-    def listed(groups: Groups) -> list[dict[str, object]]:
-        return [kind._asdict() | vars(calls) for kind, calls in _in_order(groups)]
+class JsonReport:
+    """It lists every call, so the lists wait in temporary files, and memory stays constant."""
 
-    document = {
-        "version": 1,
-        "revision": replay.revision,
-        "total": replay.total,
-        "skipped": replay.skipped,
-        "changed": listed(replay.changed),
-        "unsure": listed(replay.unsure),
-        "other_terms": listed(replay.other_terms),
-    }
-    yield from json.dumps(document, indent=2).split("\n")
+    def __init__(self) -> None:
+        self._lists: dict[str, IO[str]] = {}
+
+    def add(self, section: str, call: Call) -> None:
+        """Raises UsageError."""
+        try:
+            if section in self._lists:
+                self._lists[section].write(",\n")
+            else:
+                self._lists[section] = TemporaryFile("w+", buffering=1, encoding="ascii")  # noqa: SIM115
+            self._lists[section].write(json.dumps(call._asdict()))
+        except OSError as error:
+            raise UsageError(f"the report cannot be kept in the temporary folder: {error.strerror}") from None
+
+    def lines(self, replay: Replay) -> Iterator[str]:
+        head = {"version": 1, "revision": replay.revision, "total": replay.total, "skipped": replay.skipped}
+        yield "{"
+        yield from (f'  "{key}": {json.dumps(value)},' for key, value in head.items())
+        for section in SECTIONS:
+            yield f'  "{section}": ['
+            with self._lists.get(section) or StringIO() as calls:
+                calls.seek(0)
+                yield from (f"    {call.rstrip()}" for call in calls)
+            yield "  ],"
+        summed = {
+            section: [kind._asdict() | vars(calls) for kind, calls in _in_order(groups)]
+            for section, groups in replay.groups.items()
+        }
+        # Without its opening brace, this is the end of the document.
+        yield from json.dumps({"groups": summed}, indent=2).split("\n")[1:]
 
 
 def as_text(replay: Replay) -> Iterator[str]:
@@ -51,17 +74,17 @@ def as_markdown(replay: Replay) -> Iterator[str]:
 
 
 def _summary(replay: Replay) -> str:
+    changed, unsure, other_terms = (replay.groups[section].calls for section in SECTIONS)
     text = (
-        f"Of {replay.total:,} recorded calls, {replay.changed.calls:,} would get another verdict under "
-        f"revision {replay.revision[:12]}, {replay.unsure.calls:,} are unsure, and "
-        f"{replay.other_terms.calls:,} would keep their verdict under other terms."
+        f"Of {replay.total:,} recorded calls, {changed:,} would get another verdict under "
+        f"revision {replay.revision[:12]}, {unsure:,} are unsure, and "
+        f"{other_terms:,} would keep their verdict under other terms."
     )
     return text + (f" {replay.skipped:,} more never reached the policy." if replay.skipped else "")
 
 
 def _sections(replay: Replay) -> Iterator[tuple[str, Groups]]:
-    sections = {"Changed": replay.changed, "Unsure": replay.unsure, "Other terms": replay.other_terms}
-    return ((title, groups) for title, groups in sections.items() if groups)
+    return ((name.replace("_", " ").capitalize(), groups) for name, groups in replay.groups.items() if groups)
 
 
 def _in_order(groups: Groups) -> list[tuple[Kind, Calls]]:
@@ -78,6 +101,3 @@ def _code(text: str) -> str:
     text = re.sub(r"(\\*)\|", r"\1\1\\|", " ".join(text.split()))
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
     return f"{fence} {text} {fence}"
-
-
-FORMS = {"text": as_text, "json": as_json, "markdown": as_markdown}

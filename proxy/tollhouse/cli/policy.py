@@ -111,7 +111,7 @@ def build(folder: Path, output: Path, signing_key: Path | None) -> None:
     type=click.Path(path_type=Path),
     help="The audit folder.  [default: that of ./tollhouse.yaml, and what every `wrap` stored]",
 )
-@click.option("--json", "form", flag_value="json", help="Print JSON.")
+@click.option("--json", "form", flag_value="json", help="Print JSON, with an entry for each call.")
 @click.option("--markdown", "form", flag_value="markdown", help="Print Markdown, for a pull request.")
 def replay(path: Path, audit_dir: Path | None, form: str | None) -> None:
     """Decide the recorded calls again under DIR, and report what would change. Nothing runs.
@@ -129,11 +129,15 @@ def replay(path: Path, audit_dir: Path | None, form: str | None) -> None:
     folders, bundle = find_folders(audit_dir, None), load_bundle(path, user_cache())
     hidden = not sys.stderr.isatty()
     size = 0 if hidden else replay.count_decisions(folders)
+    listed = replay_report.JsonReport()
     with click.progressbar(
         length=size, label="Replaying", file=sys.stderr, hidden=hidden, update_min_steps=size // 200 + 1
     ) as bar:
-        found = replay.replay(bundle, folders, user_cache(), bar.update)
-    for line in replay_report.FORMS[form or "text"](found):
+        found = replay.replay(
+            bundle, folders, user_cache(), bar.update, listed.add if form == "json" else None
+        )
+    forms = {None: replay_report.as_text, "json": listed.lines, "markdown": replay_report.as_markdown}
+    for line in forms[form](found):
         click.echo(printable(line))
     if found.damage:
         raise TollhouseError(found.damage)
