@@ -106,6 +106,17 @@ async def test_a_run_may_try_a_bounded_number_of_destinations(local, names):
     assert (len(names.asked), len(ran.facts["connections"]), len(local.recorded)) == (200, 200, 201)
 
 
+async def test_a_connection_ends_with_its_call(local, site):
+    connect = f"""
+import socket
+kept = socket.create_connection(("127.0.0.1", 3128))
+kept.sendall(b"CONNECT 127.0.0.1:{site.port} HTTP/1.1\\r\\n\\r\\n")
+print(kept.recv(99).split()[1])
+"""
+    assert (await local.python(connect, workspace="w", network="any")).stdout == "b'200'\n"
+    assert (await local.python("print(kept.recv(1))", workspace="w", network="any")).stdout == "b''\n"
+
+
 async def test_a_workspace_loses_the_network_with_the_grant(local, site):
     fetch = f"{ASK}print(status('127.0.0.1:{site.port}'))"
     assert (await local.python(fetch, workspace="w", network="any")).stdout == "200\n"
