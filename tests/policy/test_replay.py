@@ -96,6 +96,13 @@ def test_unsure_only_where_the_policy_reads_what_is_hidden(replayed, folder):
     assert brief(report["groups"]["changed"]) == [("helpdesk/refund", "allow", "deny", ["d7"])]
 
 
+def test_a_group_that_is_an_e_mail_address_is_no_change(replayed, folder):
+    write_folder(folder, "capabilities: {x: {approval: r}}\napproval_rules: {r: {group: ops@example.com}}")
+    held = ALLOWED | {"effect": "approve", "approval": [{"group": "ops@example.com", "count": 1}]}
+    report = replayed([(call("x"), held, ())], "--json")
+    assert (report["total"], report["changed"]) == (1, [])
+
+
 def test_a_verdict_never_depends_on_an_unknown_value(folder, cache_dir):
     chance, cache = random.Random(5), Cache(cache_dir)
     sure = []

@@ -85,8 +85,10 @@ def _decision(redactor: Redactor, decision: bytes, derived: Rules, has_reasons: 
         raw, is_unremarkable = _known_decision(decision)
         if is_unremarkable and redactor.scrubber.scrub_json(raw) is raw:
             return orjson.Fragment(raw)
+    # A group's name may be an e-mail address.
+    special = {"reasons": derived, "approval": _WHO}
     return {
-        name: redactor.clean(f"/decision/{name}", value, derived if name == "reasons" else _USUAL)
+        name: redactor.clean(f"/decision/{name}", value, special.get(name, _USUAL))
         for name, value in _decision_members(decision).items()
     }
 
