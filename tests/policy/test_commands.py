@@ -117,6 +117,13 @@ def test_eval_takes_the_definition_from_the_pins(tollhouse, folder):
     assert "refuses this call before it asks the policy" in refused.stderr
 
 
+def test_eval_prints_json_whatever_the_characters(tollhouse, folder):
+    arguments = {"text": "a\xa0b\x7f\x9b\U000e0041"}
+    write_folder(folder, "version: 1")
+    shown = tollhouse("eval", folder, "--tool", "x", "--arguments", json.dumps(arguments), "--json").stdout
+    assert (json.loads(shown)["input"]["arguments"], shown.strip().isprintable()) == (arguments, True)
+
+
 @pytest.mark.heavy
 def test_the_example_repositorys_workflow(tmp_path, monkeypatch):
     (private, public), jobs = (

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from tollhouse.app.described_call import DescribedCall, Inputs
+from tollhouse.audit.views import in_ascii
 from tollhouse.errors import UsageError
 from tollhouse.policy import Decision
 from tollhouse.policy.build import load_bundle
@@ -30,7 +31,7 @@ async def evaluate(path: Path, options: dict[str, Any], cache: Cache, *, as_json
         input = Inputs(bundle.data, read_pins(path), await policy.offers()).of(call)
         decision = await policy.decide(input)
     if as_json:
-        return [exact_json.dumps({"input": input, "decision": exact_json.loads(decision.raw)}).decode()]
+        return [in_ascii(exact_json.dumps({"input": input, "decision": exact_json.loads(decision.raw)}))]
     return [f"{label:<25}{text}" for label, text in _explained(input, decision, bundle)]
 
 
