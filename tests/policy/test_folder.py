@@ -66,6 +66,18 @@ def test_a_wrong_contract(folder, contract, message):
         ({"a.rego": "package tollhouse.rules\n\nallow := true"}, "a.rego:3: nothing reads `allow`"),
         ({"a.rego": "package tollhouse.rules\n\ndeny if data.lists.a"}, "nothing defines data.lists.a"),
         (
+            {"a.rego": "package tollhouse.rules\n\ndeny if data.l.blokced", "l/data.yaml": "blocked: [a]"},
+            "a.rego:3: nothing defines data.l.blokced; did you mean 'data.l.blocked'?",
+        ),
+        ({"capabilities.yaml": "capabilities:\n  t:\n    validate:"}, "t.validate: no value is given"),
+        *(
+            (
+                {"data.yaml": f"a:\n  - SE\n  - {value}"},
+                f"data.yaml:3: YAML reads {value} in more than one way",
+            )
+            for value in ("NO", "17:00", "0123", "1e6")
+        ),
+        (
             {"a.rego": 'package tollhouse.rules\n\ndeny contains "no" if input.tool.nmae == "a"'},
             "a.rego:3: undefined ref: input.tool.nmae; did you mean 'name'?",
         ),
@@ -74,6 +86,13 @@ def test_a_wrong_contract(folder, contract, message):
 def test_a_wrong_folder(folder, cache_dir, files, message):
     with pytest.raises(UsageError, match=re.escape(message)):
         load_bundle(write_folder(folder, files=files), Cache(cache_dir))
+
+
+def test_data_keeps_what_was_written(folder):
+    files = {"data.yaml": "a: [2026-12-24, 2026-12-24T10:00:00Z, 'NO', '17:00', 09:00, 0, 0.5, true]"}
+    assert read_folder(write_folder(folder, "version: 1", files=files)).data["a"] == [
+        *("2026-12-24", "2026-12-24T10:00:00Z", "NO", "17:00", "09:00", 0, 0.5, True)
+    ]
 
 
 def test_files_as_windows_saves_them_are_the_same_revision(folder, tmp_path):

@@ -53,7 +53,9 @@ class Cases(Section):
 async def run_tests(folder: Path, cache: Cache) -> list[Outcome]:
     """Raises UsageError for a file that is wrong in itself."""
     sources = read_folder(folder)
-    cases = [(path, case) for path in case_files(folder) for case in load_model(path, Cases).cases]
+    cases = [
+        (path, case) for path in case_files(folder) for case in load_model(path, Cases, untyped=True).cases
+    ]
     try:
         bundle = build(sources, cache)
         # Loading is what refuses a built-in that the embedded engine lacks.

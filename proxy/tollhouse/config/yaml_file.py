@@ -1,5 +1,6 @@
 """Read a YAML file that a person wrote into a model. An error names the file, the line and the key."""
 
+import re
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from functools import cache
@@ -18,6 +19,9 @@ MAX_DEPTH = 50
 MAX_VALUES = 500_000
 
 _TEXT_TAG = "tag:yaml.org,2002:str"
+_DATE_TAG = "tag:yaml.org,2002:timestamp"
+# Text to one version of YAML, and a number or a truth value to the other: NO, 17:00, 0123, 1e6.
+_AMBIGUOUS = re.compile(r"(?i)yes|no|on|off|[-+]?([1-9]\d*(:[0-5]?\d)+|0\d+|\d+(\.\d*)?e[-+]?\d+)")
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
 
@@ -77,10 +81,18 @@ def _fixed_words(model: type[BaseModel]) -> dict[str, tuple[set[str], bool]]:
 
 
 def load_model(
-    path: Path, model: type[ModelT], context: dict[str, Any] | None = None, *, may_be_empty: bool = True
+    path: Path,
+    model: type[ModelT],
+    context: dict[str, Any] | None = None,
+    *,
+    may_be_empty: bool = True,
+    untyped: bool = False,
 ) -> ModelT:
-    """Raises UsageError. An empty file is an empty mapping."""
-    root, document = _parse(path)
+    """Raises UsageError. An empty file is an empty mapping.
+
+    `untyped` is for a file with values of any type, where no model can tell what was meant.
+    """
+    root, document = _parse(path, untyped)
     if document is None and not may_be_empty:
         raise UsageError(
             f"{path}: the file is empty, or only comments; if that is meant, write `version: 1` in it"
@@ -106,7 +118,7 @@ def _take_as_written(root: yaml.Node, error: ValidationError) -> bool:
     return changed
 
 
-def _parse(path: Path) -> tuple[yaml.Node | None, Any]:
+def _parse(path: Path, untyped: bool) -> tuple[yaml.Node | None, Any]:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -117,7 +129,9 @@ def _parse(path: Path) -> tuple[yaml.Node | None, Any]:
         root = loader.get_single_node()
         if root is None:
             return None, None
-        _check_keys(path, root)
+        nodes = _check_keys(path, root)
+        if untyped:
+            _check_untyped(path, nodes)
         return root, loader.construct_document(root)
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None
@@ -155,7 +169,8 @@ def _check_depth(path: Path, data: bytes) -> None:
             raise UsageError(f"{path}: values are nested more than {MAX_DEPTH} deep")
 
 
-def _check_keys(path: Path, root: yaml.Node) -> None:
+def _check_keys(path: Path, root: yaml.Node) -> list[yaml.Node]:
+    """Returns every value."""
     nodes = [root]
     for node in nodes:
         if len(nodes) > MAX_VALUES:
@@ -178,6 +193,18 @@ def _check_keys(path: Path, root: yaml.Node) -> None:
                     # YAML 1.1 would read the keys `on`, `no` and `404` as other types.
                     key.tag = _TEXT_TAG
                 nodes.append(value)
+    return nodes
+
+
+def _check_untyped(path: Path, nodes: list[yaml.Node]) -> None:
+    for node in nodes:
+        if node.tag == _DATE_TAG:
+            node.tag = _TEXT_TAG
+        elif isinstance(node, yaml.ScalarNode) and not node.style and _AMBIGUOUS.fullmatch(node.value):
+            raise UsageError(
+                f"{path}:{node.start_mark.line + 1}: YAML reads {node.value} in more than one way; "
+                "put it in quotes if it is text, or else write true, false or a plain number"
+            )
 
 
 def _describe(path: Path, root: yaml.Node | None, problem: ErrorDetails) -> str:

@@ -110,7 +110,7 @@ class _Written(Section):
     def _no_blank_values(cls, given: Any) -> Any:
         # `network:` with its hosts commented out must not turn into the default, `any`.
         for key, value in given.items() if isinstance(given, dict) else ():
-            if value is None and key.lower() in cls.model_fields:
+            if value is None and key.lower() in (*cls.model_fields, "validate"):
                 raise mistake("no value is given; give one, or remove the key", key)
         return given
 

@@ -173,7 +173,7 @@ def _add_data(data: dict[str, Any], path: Path, folder: Path) -> None:
     except ValueError as error:
         raise UsageError(f"{path}: not valid JSON: {error}") from None
     if path.suffix.lower() != ".json":
-        value = load_model(path, _DataFile).root
+        value = load_model(path, _DataFile, untyped=True).root
     for part in reversed(path.parent.relative_to(folder).parts):
         value = {part: value}
     if not isinstance(value, dict):

@@ -79,10 +79,14 @@ def _unused(rules: list[Rule]) -> Iterator[Problem]:
 def _unknown_data(used: list[Rule], rules: list[Rule], data: dict[str, Any]) -> Iterator[Problem]:
     for rule in used:
         for ref, line in rule.reads.items():
-            if ref[0] != "data" or len(ref) == 1 or _is_stock(ref) or ref[1] in data:
+            if ref[0] != "data" or len(ref) == 1 or _is_stock(ref):
                 continue
-            if not any(overlap(ref, other.path) for other in rules):
-                known = {*(spelt(other.path) for other in rules), *(f"data.{key}" for key in data)}
+            depth, value = 1, data
+            while depth < len(ref) and isinstance(value, dict) and ref[depth] in value:
+                depth, value = depth + 1, value[ref[depth]]
+            if depth < len(ref) and not any(overlap(ref, other.path) for other in rules):
+                beside = [(*ref[:depth], key) for key in value] if isinstance(value, dict) else [ref[:depth]]
+                known = {*(spelt(other.path) for other in rules), *map(spelt, beside)}
                 yield rule.module.file, line, f"nothing defines {spelt(ref)}; {nearest(spelt(ref), known)}"
 
 
