@@ -13,7 +13,7 @@ class Reader:
     def __init__(self):
         self.reading, self.body = asyncio.Event(), b""
         self.reading.set()
-        self.response = Response(asyncio.Event().wait, self._send, "text/event-stream")
+        self.response = Response(asyncio.Future(), self._send, "text/event-stream")
 
     async def _send(self, event):
         await self.reading.wait()

@@ -5,6 +5,7 @@ import random
 
 from tollhouse.errors import Unavailable
 from tollhouse.gate.call import Call
+from tollhouse.gate.crowd import Crowd
 from tollhouse.gate.outcome import Outcome
 from tollhouse.gate.repeats import key_of
 from tollhouse.gate.results import Results
@@ -18,7 +19,8 @@ _LONGEST_PAUSE_SECONDS = 5
 
 
 class Forwarder:
-    def __init__(self, results: Results) -> None:
+    def __init__(self, results: Results, crowd: Crowd) -> None:
+        self._crowd = crowd
         self._results = results
 
     async def forward(self, call: Call) -> Outcome:
@@ -37,7 +39,10 @@ class Forwarder:
             ending = "was told to cancel" if exchange.sent else "was too busy or too slow to be sent the call"
             reason = f"No answer came within {decision.timeout_seconds:g} s, and the upstream {ending}."
             return Outcome("timeout", reasons=[reason])
-        return await aside(len(reply.payload), self._results.from_upstream, call, reply)
+        await self._crowd.keep_step()
+        outcome = await aside(len(reply.payload), self._results.from_upstream, call, reply)
+        await self._crowd.keep_step()
+        return outcome
 
 
 async def _send(call: Call, target: Target) -> Message:

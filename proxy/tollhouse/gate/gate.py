@@ -6,6 +6,7 @@ import structlog
 
 from tollhouse.errors import Unavailable
 from tollhouse.gate.call import Call
+from tollhouse.gate.crowd import Crowd
 from tollhouse.gate.forwarding import Forwarder
 from tollhouse.gate.holds import Holds
 from tollhouse.gate.judge import Judge
@@ -27,14 +28,17 @@ class Gate:
         self.results = Results(parts.secrets, self.judge.inputs)
         self.records = Records(parts, self.results)
         self.tasks = Tasks(self.results, self.records)
+        self._crowd = Crowd()
         self._terms = Terms(parts, self.judge)
         self._holds = Holds(parts.approvals, self.judge)
         self._repeats = Repeats(parts.store)
-        self._forwarder = Forwarder(self.results)
+        self._forwarder = Forwarder(self.results, self._crowd)
 
     async def _pass(self, call: Call) -> Outcome:
         await self.judge.classify(call)
+        await self._crowd.keep_step()
         await self.judge.decide(call)
+        await self._crowd.keep_step()
         if first := await self._repeats.first_outcome(call):
             return await self._replay(call, first)
         if call.decision.effect == "approve":
@@ -55,6 +59,7 @@ class Gate:
 
     async def _run(self, call: Call) -> Outcome:
         await self.records.let_go(call)
+        await self._crowd.keep_step()
         if call.own:
             return await self.results.from_own_tool(call, await call.own.run(call))
         if call.within and call.within.cached:
@@ -69,6 +74,7 @@ class Gate:
     async def call(self, call: Call) -> Message:
         """However it ends, the call is on record, and the client is told what happened."""
         self.records.begin(call)
+        self._crowd.size += 1
         try:
             outcome = await self._pass(call)
         except Refusal as refusal:
@@ -83,4 +89,6 @@ class Gate:
         except Exception:
             log.exception("a call failed inside Tollhouse", decision_id=call.id)
             outcome = Outcome("unavailable", reasons=["Tollhouse had an internal error; its log has more"])
+        finally:
+            self._crowd.size -= 1
         return await self.records.conclude(call, outcome)

@@ -9,6 +9,7 @@ from tollhouse.config.models import Config
 from tollhouse.errors import Unavailable
 from tollhouse.identity import Authenticator, MissingScope, NotAccepted, ProtectedResource
 from tollhouse.inbound.http_call import HttpCall
+from tollhouse.inbound.http_connection import LOST
 from tollhouse.inbound.origins import Origins
 from tollhouse.inbound.response import Response
 from tollhouse.inbound.session import Session
@@ -39,7 +40,7 @@ class McpEndpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = _headers_of(scope)
-        response = Response(receive, send, headers.get("accept", "").lower())
+        response = Response(scope["state"][LOST], send, headers.get("accept", "").lower())
         try:
             if objection := self._origins.objection(headers.get("host", ""), headers.get("origin")):
                 raise _refusal(403, f"Forbidden: {objection}")
@@ -119,8 +120,8 @@ class McpEndpoint:
         try:
             message = await from_client.read_large(body)
             stateless = _check(message, headers)
-            if message.is_request and self._sessions.draining:
-                raise ProtocolError(protocol.INTERNAL_ERROR, "Tollhouse is shutting down", http_status=503)
+            if message.is_request:
+                self._sessions.admit(message)
             if message.method == "initialize" and message.is_request and not stateless:
                 return await self._initialize(principal, endpoint, message, headers, response)
             id = None if stateless else headers.get(mcp_headers.SESSION)

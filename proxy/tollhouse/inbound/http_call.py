@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Mapping
 
-from tollhouse.inbound.response import Response
+from tollhouse.inbound.response import KEEP_ALIVE_SECONDS, Response
 from tollhouse.inbound.session import Session
 from tollhouse.inbound.streams import Stream
 from tollhouse.principal import Principal
@@ -11,8 +11,6 @@ from tollhouse.wire import framing, protocol
 from tollhouse.wire import headers as mcp_headers
 from tollhouse.wire.messages import Message
 
-# Most calls end sooner, and need no task to watch their connection.
-_WATCH_AFTER_SECONDS = 0.05
 # Clients before this version take an event without data for a broken message.
 _PRIMING_SINCE = "2025-11-25"
 
@@ -25,7 +23,7 @@ class HttpCall:
         self._response = response
         self._request = session.request(message, self._tell, headers)
         self._task = asyncio.current_task()
-        self._watcher: asyncio.Task[None] | None = None
+        self._keeping_alive: asyncio.Task[None] | None = None
         self._open_stream: Callable[[], Stream] | None = None
         self._stream: Stream | None = None
 
@@ -36,13 +34,16 @@ class HttpCall:
             self._request.exchange.on_resumable = self._become_resumable
 
     async def run(self, principal: Principal) -> Message | None:
-        timer = asyncio.get_running_loop().call_later(_WATCH_AFTER_SECONDS, self._start_watching)
+        timer = asyncio.get_running_loop().call_later(KEEP_ALIVE_SECONDS, self._keep_alive)
+        self._response.lost.add_done_callback(self._client_left)
         try:
             return await self._session.answer(principal, self._request)
         finally:
+            self._task = None
+            self._response.lost.remove_done_callback(self._client_left)
             timer.cancel()
-            if self._watcher:
-                self._watcher.cancel()
+            if self._keeping_alive:
+                self._keeping_alive.cancel()
 
     async def finish(self, reply: Message | None) -> None:
         response = self._response
@@ -70,11 +71,11 @@ class HttpCall:
             if (self._request.headers or {}).get(mcp_headers.VERSION, "") >= _PRIMING_SINCE:
                 await self._response.offer(framing.priming_event(f"{self._stream.id}.0"))
 
-    def _start_watching(self) -> None:
-        self._watcher = asyncio.create_task(self._response.watch(self._client_left))
+    def _keep_alive(self) -> None:
+        self._keeping_alive = asyncio.create_task(self._response.keep_alive())
 
-    def _client_left(self) -> None:
-        self._request.left = True
+    def _client_left(self, lost: object) -> None:
+        self._request.left = self._response.ended = True
         # Within a session MCP does not take a lost connection for a cancellation.
         unopened = self._session.client.hello is None or self._request.message.method == "initialize"
         # But what is not gated has no timeout, and nobody can come back for its answer.

@@ -18,6 +18,9 @@ from tollhouse.config.models import LimitsConfig
 # For a connection past the limit to read why it is refused.
 _PARTING_SECONDS = 2
 
+# In a request's ASGI state: a future that is done when its connection is lost. `receive` would need a task.
+LOST = "tollhouse.lost"
+
 
 class HttpConnection(HttpToolsProtocol):
     """Takes one request at a time. Drops a client whose headers are too large, or that stalls."""
@@ -28,6 +31,7 @@ class HttpConnection(HttpToolsProtocol):
         # Bytes since the parser last handed anything on: a head, or a chunked body's trailers.
         self._buffered = 0
         self._steps = 0
+        self._lost: asyncio.Future[None] = self.loop.create_future()
         self._receiving = True
         # No further request is taken. Input is still read: closing on unread input can lose the response.
         self._deaf = False
@@ -50,6 +54,7 @@ class HttpConnection(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._timer.cancel()
+        self._lost.set_result(None)
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
@@ -104,6 +109,7 @@ class HttpConnection(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         if self._step():
+            self.scope["state"][LOST] = self._lost
             super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:

@@ -1,9 +1,9 @@
 """One HTTP response: a JSON body, unless something has to be said before the answer is known."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from starlette.types import Receive, Send
+from starlette.types import Send
 
 from tollhouse.wire.framing import KEEP_ALIVE
 
@@ -16,19 +16,19 @@ _STREAM = [
     (b"x-accel-buffering", b"no"),
 ]
 # Under the idle timeouts of common load balancers.
-_KEEP_ALIVE_SECONDS = 15
+KEEP_ALIVE_SECONDS = 15
 # A notification waits this long for a client that does not read. Others may share its upstream's process.
 _PATIENCE_SECONDS = 2
 
 
 class Response:
-    def __init__(self, receive: Receive, send: Send, accept: str = "") -> None:
+    def __init__(self, lost: asyncio.Future[None], send: Send, accept: str = "") -> None:
         self.headers: Headers = ()
         self.may_stream = "text/event-stream" in accept or "*/*" in accept
         self.streaming = False
         self.ended = False
         self._must_stream = self.may_stream and "json" not in accept and "*/*" not in accept
-        self._receive = receive
+        self.lost = lost
         self._send = send
         self._behind = False
 
@@ -71,15 +71,9 @@ class Response:
             self.ended = True
             await self._send({"type": "http.response.body", "body": b""})
 
-    async def watch(self, on_leave: Callable[[], None]) -> None:
-        """Keeps the connection alive until it ends."""
-        while True:
-            try:
-                async with asyncio.timeout(_KEEP_ALIVE_SECONDS):
-                    if (await self._receive())["type"] == "http.disconnect":
-                        break
-            except TimeoutError:
-                await self.offer(KEEP_ALIVE)
-        if not self.ended:
-            self.ended = True
-            on_leave()
+    async def keep_alive(self) -> None:
+        """Until the connection is lost."""
+        while not self.lost.done():
+            await self.offer(KEEP_ALIVE)
+            await asyncio.wait([self.lost], timeout=KEEP_ALIVE_SECONDS)
+        self.ended = True

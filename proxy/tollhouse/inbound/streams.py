@@ -64,7 +64,7 @@ class Stream:
         if after is not None:
             self._delivered = min(after, self._last)
         self._catch_up(response, framing.KEEP_ALIVE)
-        self._serving = serving = asyncio.create_task(response.watch(lambda: None))
+        self._serving = serving = asyncio.create_task(response.keep_alive())
         await asyncio.wait([serving])
         await response.end()
 

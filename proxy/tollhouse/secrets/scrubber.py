@@ -34,7 +34,10 @@ def scrub_text(text: str, data: bytes, sought: Sequence[Patterns]) -> str:
 
 
 def scrub_json(raw: bytes, sought: Sequence[Patterns]) -> bytes:
-    ahead = {patterns: match.start() for patterns in sought if (match := patterns.suspect.search(raw))}
+    ahead = {}
+    for patterns in sought:
+        if match := patterns.suspect.search(raw):
+            ahead[patterns] = match.start()
     return json_strings.splice(raw, _edits(raw, ahead)) if ahead else raw
 
 

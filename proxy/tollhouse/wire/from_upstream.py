@@ -4,7 +4,7 @@ import re
 
 import msgspec
 
-from tollhouse.wire.messages import ENVELOPE_KEYS, Message, items_of, members_of, text_of, value_of
+from tollhouse.wire.messages import ENVELOPE_KEYS, Members, Message, items_of, members_of, text_of, value_of
 
 _NULL = msgspec.Raw(b"null")
 _ESCAPE = re.compile(
@@ -50,9 +50,11 @@ def _read(data: bytes) -> list[Message]:
         else:
             continue
         # Rebuilt, so that a client cannot find a second payload where we saw one.
-        envelope = {"jsonrpc": "2.0", "id": id, "method": method, kept: members.get(kept)}
-        extras = {key: value for key, value in members.items() if key.casefold() not in ENVELOPE_KEYS}
-        messages.append(
-            Message(id, method, members={k: v for k, v in envelope.items() if v is not None} | extras)
-        )
+        envelope: Members = {"jsonrpc": "2.0"} if id is None else {"jsonrpc": "2.0", "id": id}
+        if method is not None:
+            envelope["method"] = method
+        for key, value in members.items():
+            if key == kept or key.casefold() not in ENVELOPE_KEYS:
+                envelope[key] = value
+        messages.append(Message(id, method, members=envelope))
     return messages

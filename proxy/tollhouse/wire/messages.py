@@ -119,11 +119,14 @@ class Message:
 
     @property
     def meta(self) -> dict[str, Any]:
-        return object_in(self.params, "_meta")
+        meta = (self._params or self.params).get("_meta")
+        return meta if isinstance(meta, dict) else {}
 
     @property
     def payload_key(self) -> str:
-        return "params" if self.method else "error" if "error" in self.members else "result"
+        return (
+            "params" if self.method else "error" if "error" in (self._members or self.members) else "result"
+        )
 
     @property
     def payload(self) -> Raw:

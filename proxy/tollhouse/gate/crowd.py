@@ -1,0 +1,15 @@
+"""Calls that arrive together take each stage together, while its code is in the processor's cache."""
+
+import asyncio
+
+# With fewer, a turn of the event loop costs more than it saves.
+_CROWD = 4
+
+
+class Crowd:
+    def __init__(self) -> None:
+        self.size = 0
+
+    async def keep_step(self) -> None:
+        if self.size >= _CROWD:
+            await asyncio.sleep(0)
