@@ -1,5 +1,6 @@
 """Signals, the end of input, and a full disk."""
 
+import asyncio
 import http.client
 import itertools
 import json
@@ -13,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import httpx
+import mcp
 import psutil
 import pytest
 
@@ -68,6 +70,8 @@ def test_sigterm_drains_and_closes_the_log(journal, tmp_path):
         assert httpx.get(f"{tollhouse.admin}/healthz").status_code == 200
         status, body = client.exchange(call("echo", mark="late"))
         assert (status, "shutting down" in body) == (503, True)
+        assert client.exchange(hello())[0] == 503
+        assert client.ask(request("ping"))["result"] == {}
 
         (tmp_path / "go").touch()
         listening.read()
@@ -77,6 +81,24 @@ def test_sigterm_drains_and_closes_the_log(journal, tmp_path):
     assert not journal.marked("held") + journal.marked("late")
     assert is_closed(tollhouse)
     assert tollhouse.verify().returncode == 0
+
+
+@pytest.mark.parametrize("mode", ["legacy", STATELESS_VERSION])
+def test_the_sdk_can_check_the_result_of_the_last_call_of_a_drain(mode, journal, tmp_path):
+    def stop_during_the_call():
+        journal.wait_for("running")
+        tollhouse.process.terminate()
+        wait_for(lambda: tollhouse.events("stopping"))
+        (tmp_path / "go").touch()
+
+    async def call_without_listing_first():
+        async with mcp.Client(tollhouse.url, mode=mode) as client:
+            calling = client.call_tool("wait", {"until": str(tmp_path / "go"), "mark": "running"})
+            return (await asyncio.gather(calling, asyncio.to_thread(stop_during_the_call)))[0]
+
+    with tollhouse_for(journal) as tollhouse:
+        assert facts_of(asyncio.run(call_without_listing_first()))["status"] == "success"
+        assert tollhouse.process.wait(40) == 0
 
 
 @linux_only
@@ -217,6 +239,8 @@ def test_on_stdio_sigterm_drains_and_a_second_one_hurries(journal, tmp_path):
         client.process.terminate()
         wait_for(lambda: tollhouse.events("stopping"))
         assert "shutting down" in client.call("echo")["error"]["message"]
+        client.send(request("tools/list"))
+        assert client.read()["result"]["tools"]
         (tmp_path / "go").touch()
         assert text_of(client.read()) == "x"
         client.process.terminate()

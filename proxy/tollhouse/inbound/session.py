@@ -64,6 +64,10 @@ class Session:
         return any(request.message.method != "subscriptions/listen" for request in self.running.values())
 
     @property
+    def awaits_tool_result(self) -> bool:
+        return any(each.message.method == "tools/call" and not each.left for each in self.running.values())
+
+    @property
     def is_attended(self) -> bool:
         # A gated call ends by its timeout; any other request could wait for ever.
         awaited = any(

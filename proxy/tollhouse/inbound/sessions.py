@@ -19,6 +19,9 @@ from tollhouse.wire.messages import Message, ProtocolError
 _EVICT_AFTER_SECONDS = 300
 # For the answers to calls that a drain cut off.
 _LAST_WORDS_SECONDS = 0.5
+# The Python SDK lists the tools to check a call's result, and raises if it cannot, though the call has run.
+_FOLLOW_UPS = ("ping", *protocol.LISTS)
+_FOLLOW_UP_SECONDS = 1
 
 
 class Sessions:
@@ -27,6 +30,7 @@ class Sessions:
         self.upstreams = upstreams
         self.budget = Budget(limits)
         self.draining = False
+        self._drained = False
         self._limits = limits
         self._deadline = math.inf
         self._open: dict[Hashable, Session] = {}
@@ -35,6 +39,11 @@ class Sessions:
 
     def __len__(self) -> int:
         return len(self._open)
+
+    def admit(self, request: Message) -> None:
+        """Raises ProtocolError."""
+        if self._drained or (self.draining and request.method not in _FOLLOW_UPS):
+            raise ProtocolError(protocol.INTERNAL_ERROR, "Tollhouse is shutting down", http_status=503)
 
     def open(self, principal: Principal, endpoint: str | None, hello: Message) -> tuple[str, Session]:
         """Raises ProtocolError."""
@@ -92,7 +101,16 @@ class Sessions:
         self.draining = True
         self._sweeper.cancel()
         self._deadline = min(self._deadline, time.monotonic() + self._limits.drain_seconds)
-        await self.linger(lambda: any(session.is_working for session in self._open.values()), 0)
+        follow_ups_until = 0.0
+
+        def is_busy() -> bool:
+            nonlocal follow_ups_until
+            if any(session.awaits_tool_result for session in self._open.values()):
+                follow_ups_until = time.monotonic() + _FOLLOW_UP_SECONDS
+            return time.monotonic() < follow_ups_until or any(each.is_working for each in self._open.values())
+
+        await self.linger(is_busy, 0)
+        self._drained = True
         for key in list(self._open):
             self.end(key, "Tollhouse is shutting down")
         await self._chores.close(grace_seconds=5)

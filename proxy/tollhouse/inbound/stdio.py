@@ -84,8 +84,7 @@ class StdioListener:
             self._start(self._write(await self._sessions.relay.turn_away(LOCAL_AGENT, guess, mistake)))
 
     def _session_for(self, request: Message) -> Session:
-        if self._sessions.draining:
-            raise ProtocolError(protocol.INTERNAL_ERROR, "Tollhouse is shutting down")
+        self._sessions.admit(request)
         if request.method == "initialize":
             if self._opened:
                 self._sessions.end(self._opened[0])
