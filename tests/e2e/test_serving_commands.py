@@ -139,3 +139,15 @@ def test_check_tries_each_part_and_records_nothing(tmp_path, broken):
     assert "upstream a: 10 tools" in done.stdout
     assert ("FAILED upstream b: upstream 'b' exited with status 1" in done.stdout) == broken
     assert (done.returncode, tollhouse.records()) == (int(broken), [])
+
+
+def test_check_warns_of_a_contract_that_names_no_tool(tmp_path):
+    names = ["echo", "a/big", "a/s*", "search_tools", "a__risky", "b/*"]
+    contracts = {name: {"approval": "always"} for name in names}
+    tollhouse = Tollhouse(tmp_path, {"upstreams": {"a": {"command": UNRULY}}}, {"capabilities": contracts})
+    done = cli("check", "-c", tollhouse.file)
+    assert [line for line in done.stdout.splitlines() if line.startswith("warn")] == [
+        "warn   contract a__risky: it names no tool that is listed; did you mean 'a/risky'?",
+        "warn   contract b/*: it names no tool that is listed",
+    ]
+    assert done.returncode == 0

@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import tempfile
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Iterator
 from dataclasses import dataclass
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from tollhouse.app import logs
@@ -18,6 +20,8 @@ from tollhouse.executors import Sandboxes
 from tollhouse.identity import Authenticator
 from tollhouse.net.tls import server_context
 from tollhouse.policy import Policy, open_policy
+from tollhouse.policy.contracts import CODE_MODE_TOOLS
+from tollhouse.policy.folder import read_folder
 from tollhouse.principal import LOCAL_AGENT
 from tollhouse.secrets import Secrets, read_source
 from tollhouse.store import open_store
@@ -31,6 +35,7 @@ class Finding:
     part: str
     ok: bool
     text: str
+    is_warning: bool = False
 
 
 async def check(config: Config) -> AsyncIterator[Finding]:
@@ -76,10 +81,29 @@ async def check(config: Config) -> AsyncIterator[Finding]:
             yield await tried("code mode", _code_mode(config, sandboxes))
         upstreams = Upstreams(config, Launcher(config, sandboxes, secrets, policy), secrets.access_to)
         closing.push_async_callback(upstreams.close)
+        listed: dict[str, list[str]] = {}
         for finding in await asyncio.gather(
-            *(tried(f"upstream {name}", _upstream(config, upstreams, name)) for name in config.upstreams)
+            *(
+                tried(f"upstream {name}", _upstream(config, upstreams, name, listed))
+                for name in config.upstreams
+            )
         ):
             yield finding
+        if config.policy.path and config.policy.path.is_dir() and len(listed) == len(config.upstreams):
+            for finding in _idle_contracts(config.policy.path, listed):
+                yield finding
+
+
+def _idle_contracts(folder: Path, listed: dict[str, list[str]]) -> Iterator[Finding]:
+    """A misspelt name leaves its tool to `unlisted`. It is no failure: configs may share a policy."""
+    qualified = {f"{upstream}/{tool}" for upstream, tools in listed.items() for tool in tools}
+    names = qualified.union(CODE_MODE_TOOLS, *listed.values())
+    for name, contract in read_folder(folder).data.get("capabilities", {}).items():
+        if name in names or contract.get("transport") == "sandboxed_exec":
+            continue
+        if not any(fnmatchcase(each, name) for each in names):
+            hint = "".join(f"; did you mean {each!r}?" for each in get_close_matches(name, qualified, n=1))
+            yield Finding(f"contract {name}", True, f"it names no tool that is listed{hint}", is_warning=True)
 
 
 def _check_writable(folder: Path) -> None:
@@ -112,7 +136,7 @@ async def _store(config: Config) -> str:
     return "answers"
 
 
-async def _upstream(config: Config, upstreams: Upstreams, name: str) -> str:
+async def _upstream(config: Config, upstreams: Upstreams, name: str, listed: dict[str, list[str]]) -> str:
     if config.needs_personal_secret(name):
         return "not tried, since it takes each caller's own credential"
     try:
@@ -120,5 +144,6 @@ async def _upstream(config: Config, upstreams: Upstreams, name: str) -> str:
             tools = await upstreams.survey(name, LOCAL_AGENT.subject)
     except TimeoutError:
         raise Unavailable(f"no answer within {_UPSTREAM_SECONDS} s") from None
+    listed[name] = list(tools)
     source = " in its document; the API was not called" if config.upstreams[name].openapi else ""
     return f"{len(tools)} tool{'' if len(tools) == 1 else 's'}{source}"

@@ -90,7 +90,8 @@ def check(config_file: Path | None) -> None:
 
     def show(finding: checking.Finding) -> bool:
         mark = click.style("ok    ", fg="green") if finding.ok else click.style("FAILED", fg="red")
-        click.echo(f"{mark} {finding.part}: {printable(finding.text)}")
+        mark = click.style("warn  ", fg="yellow") if finding.is_warning else mark
+        click.echo(f"{mark} {printable(finding.part)}: {printable(finding.text)}")
         return finding.ok
 
     async def show_all() -> bool:
