@@ -71,7 +71,7 @@ def test_each_alert_fires_in_its_own_case_and_no_other(rules, tmp_path):
             "input_series": [{"series": name, "values": values} for name, values in named],
             "promql_expr_test": [
                 {
-                    "expr": 'count by (alertname) (ALERTS{alertstate="firing"})',
+                    "expr": 'count by (alertname) (ALERTS{alertstate="firing", namespace="default"})',
                     "eval_time": "70m",
                     "exp_samples": [{"labels": f'{{alertname="{name}"}}', "value": 1} for name in firing],
                 }
@@ -79,6 +79,7 @@ def test_each_alert_fires_in_its_own_case_and_no_other(rules, tmp_path):
         }
 
     tests = [test(healthy, []), *(test(healthy | series, [alert]) for alert, series in cases.items())]
+    tests.append(test({}, ["TollhouseDown"]))
     (tmp_path / "tests.yaml").write_text(yaml.safe_dump({"rule_files": ["rules.yaml"], "tests": tests}))
     promtool(tmp_path, rules, "check", "rules", "--lint-fatal", "rules.yaml")
     promtool(tmp_path, rules, "test", "rules", "tests.yaml")

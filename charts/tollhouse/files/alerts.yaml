@@ -2,7 +2,8 @@ groups:
   - name: tollhouse
     rules:
       - alert: TollhouseDown
-        expr: absent(up{job="tollhouse"} == 1)
+        # absent() keeps the labels that route an alert only when it is given a bare selector.
+        expr: absent(up{job="tollhouse"}) or max by (namespace, job) (up{job="tollhouse"}) == 0
         for: 5m
         labels: {severity: critical}
         annotations:
