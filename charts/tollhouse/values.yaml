@@ -16,7 +16,9 @@ image:
 
 # tollhouse.yaml, as it is. A change restarts the pods. Keep credentials out of it: see `env`.
 # Without `auth`, the chart generates a token for an agent and one for an approver.
-config: {}
+config:
+  # A request takes 10 to 20 times its size in memory. Raise these together with resources.limits.memory.
+  limits: {message_mb: 8, requests_mb: 16}
 
 # For Tollhouse's container alone: credentials, certificates and OTEL_* variables.
 env: []
