@@ -6,15 +6,19 @@ metadata:
 spec:
   selector:
     matchLabels:
+      app.kubernetes.io/name: reporter
       app.kubernetes.io/instance: {{ .Release.Name }}
   template:
     metadata:
       labels:
+        app.kubernetes.io/name: reporter
         app.kubernetes.io/instance: {{ .Release.Name }}
         {{- include "tollhouse.podLabels" $tollhouse | nindent 8 }}
       annotations:
         {{- include "tollhouse.podAnnotations" $tollhouse | nindent 8 }}
     spec:
+      # With a token, and a role that allows it, the agent could read Tollhouse's Secret.
+      automountServiceAccountToken: false
       terminationGracePeriodSeconds: {{ include "tollhouse.terminationGracePeriodSeconds" $tollhouse }}
       initContainers:
         {{- include "tollhouse.initContainers" $tollhouse | nindent 8 }}
