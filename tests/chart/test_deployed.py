@@ -20,7 +20,7 @@ from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
 from tests.chart import image
-from tests.chart.helm import Refused, Release, parent_chart
+from tests.chart.helm import Refused, Release, parent_chart, render
 from tests.chart.pod import ADDRESS, Pod, private_network, publish
 from tests.conftest import ROOT
 from tests.e2e.harness import cli, facts_of, http_server, is_listening, wait_for
@@ -108,8 +108,6 @@ def call(release, tool, host=ADDRESS, **arguments):
             httpx2.AsyncClient(headers=headers, timeout=60, trust_env=False, verify=False) as http,
             Client(streamable_http_client(f"http://{host}:8080/mcp", http_client=http)) as client,
         ):
-            # Or the SDK would list them after the call, when the pod may be stopping.
-            await client.list_tools()
             return await client.call_tool(tool, arguments)
 
     return asyncio.run(with_the_sdk())
@@ -172,6 +170,7 @@ def test_installs_upgrades_and_uninstalls(shape, new_release, tmp_path):
     release.install()
     first, keys = release.admit(release.pod()), release.files("secrets", "t-tollhouse")
     release.admit(release.test_pod())
+    assert not any(secret.get("immutable") for secret in release.list("secrets"))
 
     changes = {"config": {"environment": "staging"}, "policy": {"engine": "server"}, "nativeSidecars": False}
     release.upgrade(**({"tollhouse": changes} if shape == "parent" else changes))
@@ -185,6 +184,14 @@ def test_installs_upgrades_and_uninstalls(shape, new_release, tmp_path):
     if shape is None:
         assert "helm test" in release.install()
         assert release.files("secrets", "t-tollhouse") == keys
+
+
+def test_a_second_rendering_cannot_replace_the_keys(new_release, cluster):
+    namespace = new_release().namespace
+    path = f"/api/v1/namespaces/{namespace}/secrets"
+    first, second = (render(shape, f"--namespace={namespace}").one("Secret") for shape in (None, "server"))
+    cluster.create(path, first)
+    assert "field is immutable" in cluster.admin.put(f"{path}/t-tollhouse", json=second).text
 
 
 def test_the_namespace_does_refuse_a_pod(new_release):
