@@ -1,6 +1,7 @@
 """What `helm template` makes of the values."""
 
 import re
+import subprocess
 import tomllib
 
 import pytest
@@ -68,6 +69,12 @@ def test_keys_and_sockets_reach_only_who_needs_them(each):
     assert {mount["name"] for mount in executor["volumeMounts"]} == {
         *("tollhouse-executor-socket", "tollhouse-executor-tmp", "tollhouse-no-token")
     }
+
+
+def test_the_requests_that_may_be_held_fit_in_the_memory_limit(each, config_of):
+    limits, memory = config_of(each).limits, each.containers["tollhouse"]["resources"]["limits"]["memory"]
+    # As measured in docs/kubernetes.md.
+    assert 117 + 21 * max(limits.requests_mb, limits.message_mb) < int(memory.removesuffix("Mi"))
 
 
 def test_the_audit_log_outlives_the_pod(each, config_of):
@@ -153,6 +160,17 @@ def test_own_auth_and_own_secret_leave_nothing_generated(config_of):
     assert "agent-token" not in rendered.text
 
 
+def test_keys_made_without_a_cluster_cannot_be_replaced_by_the_next_rendering():
+    assert render().one("Secret")["immutable"] is True
+
+
+def test_the_manuals_own_secret_has_every_key_and_tokens_that_fit_in_a_header(tmp_path):
+    [recipe] = re.findall(r"(?s)```sh\n(openssl .*?)kubectl", (ROOT / "docs/kubernetes.md").read_text())
+    subprocess.run(["sh", "-ec", recipe], cwd=tmp_path, check=True)
+    assert {path.name for path in tmp_path.iterdir()} == render().one("Secret")["data"].keys()
+    assert (tmp_path / "agent-token").read_text().isalnum()
+
+
 def test_without_the_executor_code_does_not_run_beside_the_keys(config_of):
     rendered = render("server", executor={"enabled": False})
     assert "tollhouse-executor" not in rendered.containers
@@ -192,6 +210,9 @@ def test_long_release_names_stay_valid_and_apart():
 def test_a_parent_chart_gets_the_sidecar(tmp_path):
     rendered = render(chart=parent_chart(tmp_path))
     assert list(rendered.containers) == ["tollhouse", "reporter"]
+    assert rendered.template["spec"]["automountServiceAccountToken"] is False
+    selector = rendered.one("Deployment", "t")["spec"]["selector"]["matchLabels"]
+    assert not selector.items() <= rendered.one("Pod", "t-tollhouse-test")["metadata"]["labels"].items()
     assert rendered.one("Service", "t-tollhouse-admin")["spec"]["selector"].items() <= (
         rendered.template["metadata"]["labels"].items()
     )
@@ -205,6 +226,10 @@ def test_a_parent_chart_gets_the_sidecar(tmp_path):
         (None, {"resources": {"limit": {}}}, "limit"),
         (None, {"workload": {"podSpec": {"nodeSelectors": {}}}}, "nodeSelectors"),
         (None, {"networkPolicy": {"egress": [{"too": []}]}}, "too"),
+        # Dropped as unknown, each of these would leave a rule that matches everything.
+        (None, {"networkPolicy": {"clients": [{"podSelector": {"app": "agent"}}]}}, "'app'"),
+        (None, {"networkPolicy": {"egress": [{"to": [{"namespaceSelector": {"name": "a"}}]}]}}, "'name'"),
+        (None, {"networkPolicy": {"ingress": [{"ports": [{"number": 80}]}]}}, "'number'"),
         (None, {"policy": {"git": {"repo": "https://me:secret@example.com/p"}}}, "/policy/git/repo"),
         (None, {"config": {"tls": {"admin": {"client_ca": "/ca"}}}}, "shut out the kubelet"),
         (None, {"shape": "server"}, "needs workload.containers"),
