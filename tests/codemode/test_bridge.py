@@ -1,4 +1,5 @@
 import time
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -6,6 +7,7 @@ from hypothesis import strategies as st
 
 from tollhouse.codemode import KeptRun, RunCache
 from tollhouse.codemode.bridge import LONGEST_MESSAGE, Broken, Cancelled, Listener
+from tollhouse.principal import Principal
 
 
 @given(st.lists(st.binary(max_size=40), min_size=1, max_size=4), st.integers(1, 60))
@@ -18,6 +20,15 @@ def test_messages_and_printed_text_come_apart_however_they_are_cut(texts, size):
     ]
     listener.close()
     assert (said, printed) == ([Cancelled(1)] * (len(texts) - 1), b"".join(texts))
+
+
+def test_calls_that_come_after_the_end_do_not_become_logs():
+    printed = bytearray()
+    listener = Listener(printed.extend)
+    messages = [b"last", b'{"type":"return","value":1}\n', b'{"type":"call","arguments":{"pin":1234}}\n']
+    next(listener.feed(listener.marker.encode().join(messages)))
+    listener.close()
+    assert printed == b"last"
 
 
 @pytest.mark.parametrize(
@@ -34,6 +45,13 @@ def test_what_the_runner_never_says_is_refused(message):
     listener = Listener(lambda _: None)
     with pytest.raises(Broken):
         list(listener.feed(listener.marker.encode() + message))
+
+
+def test_the_cache_tells_principals_revisions_and_code_apart():
+    ada = Principal("ada", ("staff",), {"tenant": "a"})
+    others = [replace(ada, subject="bob"), replace(ada, groups=()), replace(ada, claims={"tenant": "b"})]
+    runs = [(ada, "r1", "1"), (ada, "r2", "1"), (ada, "r1", "2"), *((each, "r1", "1") for each in others)]
+    assert len({RunCache.key(*each) for each in runs * 2}) == len(runs)
 
 
 def test_the_cache_drops_what_is_stale_too_large_or_oldest():

@@ -92,7 +92,8 @@ class Listener:
 
     def close(self) -> None:
         if not self._in_message:
-            self._printed(bytes(self._pending))
+            # Messages that came after the run's end are left unread, and are not logs.
+            self._printed(bytes(self._pending.partition(self._marker)[0]))
         self._pending.clear()
 
 
