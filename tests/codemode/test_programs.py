@@ -97,6 +97,13 @@ def test_a_failure_throws_with_its_status_and_decision(agent, tollhouse):
         ("if (1) {\nreturn 1\n", "SyntaxError", 2, "Expected '}'"),
         ("type T = {\n};\n[1].map((n) =>\n  (null as any).x)", "TypeError", 4, "reading 'x'"),
         ("\n\nawait desk.createTicket({ title: 'rude' })", "ToolError", 3, "must not be rude"),
+        (
+            "try {\nnull.x\n} catch (e) {\nthrow new Error(e.stack.split('\\n', 2).join()) }",
+            "Error",
+            4,
+            "'x'",
+        ),
+        ("\nawait Promise.any([desk.createTicket({ title: 'rude' })])", "AggregateError", 2, "not be rude"),
         ("setTimeout(() => {\n  JSON.parse('{') });\nawait new Promise(() => {})", "SyntaxError", 2, "JSON"),
     ],
 )

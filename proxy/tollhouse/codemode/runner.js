@@ -93,7 +93,8 @@ async function call(upstream, tool, args) {
   const cancel = () => {
     if (inFlight.has(id)) return send(framed(stringify({ type: "cancel", id })));
     waiting.delete(id);
-    resolve({ error: { status: "cancelled", message: "Its branch has ended." } });
+    // Not at once: a loop that retries would never let another answer in.
+    setTimeout(resolve, 0, { error: { status: "cancelled", message: "Its branch has ended." } });
   };
   waiting.set(id, { data, resolve });
   branch?.cancellations.add(cancel);
@@ -172,8 +173,15 @@ function failure(thrown) {
   if (!(thrown instanceof Error)) {
     return { name: "Uncaught", message: typeof thrown === "string" ? thrown : Deno.inspect(thrown) };
   }
+  // That of Promise.any has neither a line nor a cause of its own.
+  if (thrown instanceof AggregateError && thrown.errors?.length && !PLACE.test(thrown.stack)) {
+    const { message, line } = failure(thrown.errors[0]);
+    return { name: "AggregateError", message: `${thrown.message}. The first: ${message}`, line };
+  }
+  // A message may quote another error's stack. Only a mistake in TypeScript has its place there alone.
+  const frames = String(thrown.stack).replace(`: ${thrown.message}\n`, "\n");
   // The module's first line is ours. An unclosed bracket is noticed only in its last.
-  const line = PLACE.exec(thrown.stack)?.[1] - 1;
+  const line = (PLACE.exec(frames) ?? PLACE.exec(thrown.stack))?.[1] - 1;
   const lastLine = opening.code.trimEnd().split(/\r\n?|\n/).length;
   // Deno reports a mistake in TypeScript as a TypeError, with a drawing of the module's line.
   const syntax = /^SyntaxError: (.*)/.exec(String(thrown.message).replace(/\x1b\[[\d;]*m/g, ""));
