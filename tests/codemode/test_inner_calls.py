@@ -122,6 +122,19 @@ def test_a_run_under_an_idempotency_key_writes_once(agent, upstream, tag):
     assert (second.result, second.facts["repeat_of"], len(upstream.calls(tag))) == (first.result, first.id, 1)
 
 
+def test_a_repeated_run_brings_its_labels_and_its_writes_again(other_agent, tollhouse, tag):
+    code = "await desk.createTicket({ error: 'broken' }).catch(() => {}); return desk.getDiary()"
+    key = {"tollhouse/idempotency_key": tag}
+    first = other_agent.run(code, key)
+    assert tollhouse.admin_request("DELETE", "/v1/labels/other-agent", MANAGER).is_success
+    second = other_agent.run(code, key)
+    assert second.facts["repeat_of"] == first.id
+    [after] = tollhouse.records("decision", decision_id=other_agent.run("return 1").id)
+    assert "private_data" in after["input"]["principal"]["labels"]
+    assert (second.facts["side_effect"], second.facts["writes"]) == ("unknown", first.facts["writes"])
+    assert outcome_of(tollhouse, second.id)["excerpt"] is None
+
+
 def test_speculate_keeps_the_branches_that_succeed_and_lets_none_write(agent, tollhouse, upstream, tag):
     run = agent.run(f"""
         const write = () => desk.createTicket({{ tag: "{tag}" }});
@@ -139,6 +152,17 @@ def test_speculate_keeps_the_branches_that_succeed_and_lets_none_write(agent, to
     assert sum("Only tier low may run inside `speculate`" in line for line in run.logs) == 3
     assert "speculate: branch 0 failed: no result within 200 ms" in run.logs
     assert len(upstream.calls(tag)) == len(run.facts["writes"]) == 1
+
+
+def test_a_branch_that_keeps_retrying_after_its_time_does_not_stall_the_run(agent):
+    assert (
+        agent.result("""
+        const retry = async () => { for (;;) try { return await desk.getThing({ sleep: 60 }) } catch {} };
+        const kept = await speculate([retry], { timeoutMs: 50 });
+        await desk.getThing();
+        return kept""")
+        == []
+    )
 
 
 def test_a_cached_run_is_still_decided_and_recorded(agent, other_agent, tollhouse, upstream, tag):

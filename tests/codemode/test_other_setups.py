@@ -8,7 +8,9 @@ import pytest
 
 from tests.codemode.desk import ENV, MANAGER, Coder, config_for
 from tests.e2e.harness import Tollhouse, cli
+from tests.gate.upstream import Upstream, tool
 from tests.policy.calls import write_folder
+from tollhouse.wire.protocol import CAPABILITIES_KEY, STATELESS_VERSION, TASKS_EXTENSION, VERSION_KEY
 
 STRICT = """\
 unlisted: deny
@@ -16,6 +18,7 @@ capabilities:
   execute_code: {timeout_seconds: 4, cache_seconds: 600, network: any, secrets: desk}
   get_thing: {mode: read}
   get_customer: {mode: read, logging: {redact: [name]}}
+  get_diary: {mode: read, retention: none}
   create_ticket: {mode: write}
   create_refund: {mode: write, approval: always}
 """
@@ -70,6 +73,14 @@ def test_what_a_contract_keeps_out_of_the_log_is_not_in_the_runs_records(agent, 
     assert (decision["network"], decision["secrets"]) == ("denied", [])
 
 
+def test_the_store_keeps_no_run_that_read_what_may_not_be_kept(agent, tag):
+    first, second = (
+        agent.run("return desk.getDiary()", {"tollhouse/idempotency_key": tag}) for _ in range(2)
+    )
+    assert (first.status, second.facts["repeat_of"], second.result) == ("success", first.id, None)
+    assert "does not let Tollhouse keep the result" in second.text
+
+
 def test_a_run_without_calls_is_cached_as_its_own_contract_says(agent):
     first, second = (agent.run("return Math.random()") for _ in range(2))
     assert (second.result, second.facts["cached_from"]) == (first.result, first.id)
@@ -92,10 +103,23 @@ def test_replay_shows_the_calls_that_a_smaller_budget_would_refuse(agent, strict
     assert "budget of 2 calls" in json.dumps(changed)
 
 
+class Stateless(Upstream):
+    def _answer(self, message, *rest):
+        if message["method"] != "server/discover":
+            return super()._answer(message, *rest)
+        return {"result": {"supportedVersions": [STATELESS_VERSION], "capabilities": {"tools": {}}}}
+
+
 @pytest.fixture(scope="module")
-def observer(upstream, tmp_path_factory):
+def stateless():
+    with Stateless([tool("get_report")]) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def observer(upstream, stateless, tmp_path_factory):
     config = config_for(upstream, enforcement="observe")
-    config["upstreams"]["down"] = {"command": ["false"]}
+    config["upstreams"] |= {"down": {"command": ["false"]}, "reports": {"url": stateless.url}}
     with Tollhouse(tmp_path_factory.mktemp("observe"), config, "unlisted: deny", env=ENV) as running:
         yield Coder(running.url, ENV["AGENT_TOKEN"])
 
@@ -112,6 +136,20 @@ def test_an_upstream_that_is_down_is_named_by_search_and_throws_in_a_program(obs
     found = observer.call("search_tools", query="commits")["result"]["structuredContent"]
     assert (found["tools"][0]["name"], found["not_searched"]) == ("list_commits", ["down"])
     assert observer.run("await down.anything()").error["status"] == "unavailable"
+
+
+def test_an_inner_call_offers_no_task_which_would_outlive_the_run(observer, stateless, tag):
+    client = Coder(observer.url, ENV["AGENT_TOKEN"])
+    client.headers |= {
+        "mcp-protocol-version": STATELESS_VERSION,
+        "mcp-method": "tools/call",
+        "mcp-name": "execute_code",
+    }
+    offered = {"extensions": {TASKS_EXTENSION: {}, "example.com/other": {}}}
+    meta = {VERSION_KEY: STATELESS_VERSION, CAPABILITIES_KEY: offered}
+    assert client.result(f"return reports.getReport({{ tag: '{tag}' }})", meta=meta) == {"text": "ran 1"}
+    [sent] = stateless.calls(tag)
+    assert sent["params"]["_meta"][CAPABILITIES_KEY] == {"extensions": {"example.com/other": {}}}
 
 
 def test_nothing_of_code_mode_is_loaded_while_it_is_off(tmp_path):

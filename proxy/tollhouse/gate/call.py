@@ -99,6 +99,9 @@ class Call:
     effect: str = "deny"
     # Those that an own tool gathers as it runs, which hold however the call ends.
     facts: dict[str, Any] = field(default_factory=dict)
+    # A program's result holds those of its calls, so it takes on their labels and their `retention: none`.
+    inner_labels: set[str] = field(default_factory=set)
+    keeps_payload: bool = True
     # All of its facts, once its outcome is on record.
     reported: dict[str, Any] = field(default_factory=dict)
 

@@ -13,8 +13,9 @@ from tollhouse.gate.call import Call, Request, Within
 from tollhouse.gate.gate import Gate
 from tollhouse.gate.outcome import Outcome
 from tollhouse.upstreams import Exchange, own_request
+from tollhouse.wire import protocol
 from tollhouse.wire.from_client import Malformed, read_large
-from tollhouse.wire.messages import Message
+from tollhouse.wire.messages import Message, object_in
 
 # A hold ends this far into the run, so that the program hears `approval_required` and can still act on it,
 # and a call that is approved at the last moment has time to finish.
@@ -79,6 +80,11 @@ class InnerCalls:
         outer = self._run.message
         request = own_request("tools/call", outer)
         meta = request.meta | {key: outer.meta[key] for key in _TRACE_KEYS if key in outer.meta}
+        if protocol.CAPABILITIES_KEY in meta:
+            # A task would outlive the run, and the program could not wait for it.
+            meta[protocol.CAPABILITIES_KEY] = protocol.without_tasks(
+                object_in(meta, protocol.CAPABILITIES_KEY)
+            )
         return request.with_members(
             {"name": name, "arguments": arguments} | ({"_meta": meta} if meta else {})
         )
@@ -88,6 +94,9 @@ class InnerCalls:
         run.facts["calls"] += 1
         if run.trail and call.trail:
             run.trail.withhold_like(call.trail)
+        if decision and call.reported.get("status") in ("success", "tool_error"):
+            run.inner_labels.update(decision.labels)
+            run.keeps_payload &= decision.retention != "none"
         if call.request.exchange.sent and call.tier != "low":
             write: dict[str, Any] = {"decision_id": call.id, "upstream": asked.upstream, "tool": call.name}
             self.writes.append(write | {"side_effect": call.reported.get("side_effect", "unknown")})

@@ -32,7 +32,7 @@ class Records:
         """Raises Unavailable. `stopped` is why the call will not run."""
         decision = call.decided
         stopped = stopped or (call.overlooked.outcome if call.overlooked else None)
-        keeps_payload = decision is None or decision.retention != "none"
+        keeps_payload = call.keeps_payload and (decision is None or decision.retention != "none")
         trail = self._audit.trail(
             decision_id=call.id,
             tool=call.name,

@@ -90,12 +90,13 @@ def _fingerprint(call: Call) -> str:
 
 
 def _stored(call: Call, outcome: Outcome, reply: Message) -> bytes:
-    if call.decision.retention == "none":
+    if call.decision.retention == "none" or not call.keeps_payload:
         text = "This call has already run. Its contract does not let Tollhouse keep the result."
         kept = {"content": [{"type": "text", "text": text}], "isError": True}
         reply = messages.result(None, kept)
     first = {"v": _FORMAT, "decision_id": call.id, "status": outcome.status, reply.payload_key: reply.payload}
-    return messages.encode(first)
+    run = {"facts": call.facts, "labels": sorted(call.inner_labels)} if call.facts else {}
+    return messages.encode(first | run)
 
 
 def _restored(call: Call, stored: bytes) -> Outcome:
@@ -104,6 +105,10 @@ def _restored(call: Call, stored: bytes) -> Outcome:
     reply = Message(call.message.id, None, members={"jsonrpc": "2.0", "id": call.message.id, **payload})
     status = value_of(first["status"])
     side_effect: SideEffect = "confirmed" if status == "success" else "unknown"
+    if "facts" in first:
+        # A program's code and result are in its first run's records, as far as its calls let them be.
+        call.facts, call.keeps_payload = value_of(first["facts"]), False
+        call.inner_labels = set(value_of(first["labels"]))
     return Outcome(
         status, reply, side_effect=side_effect, facts={"repeat_of": value_of(first["decision_id"])}
     )

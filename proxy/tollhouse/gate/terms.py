@@ -42,9 +42,10 @@ class Terms:
     async def stick_labels(self, call: Call) -> None:
         """Before the call, since progress, log lines and tasks can carry what its result would."""
         decision = call.decision
-        if decision.labels and await self._judge.uses_labels(call):
+        labels = (*decision.labels, *call.inner_labels.difference(decision.labels))
+        if labels and await self._judge.uses_labels(call):
             # Nearly every read has this label, and such a read must not depend on the store.
-            required = decision.tier != "low" or decision.labels != ("untrusted_input",)
+            required = decision.tier != "low" or labels != ("untrusted_input",)
             await self._parts.store.add_labels(
-                call.subject, decision.labels, decision.label_seconds, required=required
+                call.subject, labels, decision.label_seconds, required=required
             )
