@@ -5,7 +5,7 @@
        ├──────► denied                 the waiting calls are told, or else the next one
        └──────► expired
 
-An approval taken by a call that is then cancelled, or cannot be recorded, goes back to `approved`.
+An approval taken by a call that is then cancelled, or cannot be recorded or sent, goes back to `approved`.
 """
 
 import secrets
@@ -38,7 +38,7 @@ class Asking:
 class Outcome:
     verdict: Verdict
     give_back: Callable[[TicketTables], None] | None = None
-    """Restores what the call took, should the verdict never reach it."""
+    """Restores what the call took, should it not run."""
 
 
 def settle(tables: TicketTables, asking: Asking, waited_for: str | None) -> Outcome:

@@ -1,8 +1,8 @@
 """What the gate asks, and what it is told."""
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tollhouse.principal import Principal
@@ -37,6 +37,8 @@ class Verdict:
     """Who approved; or, with `denied`, who denied."""
     comment: str = ""
     """What they wrote; or, with `flooded`, the limit that was reached."""
+    give_back: Callable[[], None] | None = field(default=None, compare=False)
+    """Lets the next such call have it. To be called at most once, and only if this one surely did not run."""
 
 
 def required_counts(request: ApprovalRequest) -> dict[str, int]:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import structlog
@@ -169,13 +170,16 @@ class Approvals:
         outcome = await self._store.change_tickets(
             lambda tables: lifecycle.settle(tables, asking, waited_for), undo=_give_back
         )
+        give_back = (
+            partial(self._store.change_tickets_behind, outcome.give_back) if outcome.give_back else None
+        )
         try:
             await self._steps.catch_up()
         except BaseException:
-            if outcome.give_back:
-                self._store.change_tickets_behind(outcome.give_back)
+            if give_back:
+                give_back()
             raise
-        return outcome.verdict
+        return replace(outcome.verdict, give_back=give_back)
 
     def _scrub_text(self, text: str) -> str:
         scrubbed: str = json.loads(self._scrub(exact_json.dumps(text)))

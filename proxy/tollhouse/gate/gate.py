@@ -84,6 +84,7 @@ class Gate:
         except ProtocolError as mistake:
             outcome = Outcome("validation_failure", mistake.reply(call.message.id), [str(mistake)])
         except asyncio.CancelledError:
+            self._holds.give_back_unused(call, "cancelled")
             await self.records.conclude(call, Outcome("cancelled"))
             raise
         except Exception:
@@ -91,4 +92,5 @@ class Gate:
             outcome = Outcome("unavailable", reasons=["Tollhouse had an internal error; its log has more"])
         finally:
             self._crowd.size -= 1
+        self._holds.give_back_unused(call, outcome.status)
         return await self.records.conclude(call, outcome)

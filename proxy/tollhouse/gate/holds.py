@@ -9,7 +9,7 @@ from msgspec import to_builtins
 from tollhouse.approvals import ApprovalRequest, Approvals, Verdict, binding_of
 from tollhouse.gate.call import Call
 from tollhouse.gate.judge import Judge
-from tollhouse.gate.outcome import Outcome, Refusal
+from tollhouse.gate.outcome import Outcome, Refusal, Status
 from tollhouse.upstreams import NOWHERE
 from tollhouse.wire import messages
 from tollhouse.wire.messages import members_of, text_of
@@ -42,6 +42,19 @@ class Holds:
         if call.approval and outcome.reply:
             state = text_of(members_of(outcome.reply.payload).get("requestState"))
             await self._approvals.expect_continuation(*call.approval, state or "")
+
+    def give_back_unused(self, call: Call, status: Status) -> None:
+        """Nobody should have to approve again because a call was kept from leaving."""
+        if not (call.approval and (give_back := call.approval[1].give_back)):
+            return
+        if call.trail is None:
+            unused = status in ("unavailable", "rate_limited", "cancelled")
+        else:
+            # It was let go. Only an upstream's link can vouch that it never arrived, and only of a request.
+            vouched = call.target is not None and call.message.is_request and not call.request.exchange.sent
+            unused = vouched and status == "unavailable"
+        if unused:
+            give_back()
 
     async def _obtain(self, call: Call, asked: ApprovalRequest) -> Verdict:
         client = call.within.request if call.within else call.request
