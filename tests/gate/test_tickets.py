@@ -6,11 +6,22 @@ from tests.e2e.harness import Tollhouse, cli, facts_of, free_port
 from tests.gate.desk import CONTRACTS, ENV, MANAGER, config_for
 from tests.gate.upstream import in_background, text_of
 
+MORE_CONTRACTS = """\
+  refund: {mode: write, approval: always, secrets: in_file}
+"""
+RULES = 'approval contains "approvers" if input.resource.uri'
+
 
 @pytest.fixture(scope="module")
 def tollhouse(upstream, tmp_path_factory):
     config = config_for(upstream, approvals={"hold_seconds": 0}, admin=f"127.0.0.1:{free_port()}")
-    with Tollhouse(tmp_path_factory.mktemp("tickets"), config, CONTRACTS, env=ENV) as running:
+    folder = tmp_path_factory.mktemp("tickets")
+    (folder / "key").write_text("key-8Hq2LmZ0")
+    config["secrets"]["in_file"] = {
+        "from": {"file": "key"},
+        "to": {"upstream": "helpdesk", "header": "X-Key"},
+    }
+    with Tollhouse(folder, config, CONTRACTS + MORE_CONTRACTS, RULES, env=ENV) as running:
         yield running
 
 
@@ -49,3 +60,51 @@ def test_a_repeat_under_its_key_needs_no_second_approval(agent, tollhouse, tag):
     key = {"tollhouse/idempotency_key": tag}
     tollhouse.answer(facts_of(agent.call("held", key, tag=tag))["approval_id"], token=MANAGER)
     assert [text_of(agent.call("held", key, tag=tag)) for _ in range(2)] == ["ran 1"] * 2
+
+
+def approved(tollhouse, response):
+    id = facts_of(response)["approval_id"]
+    tollhouse.answer(id, token=MANAGER).raise_for_status()
+    return id
+
+
+def test_a_secret_that_cannot_be_had_uses_no_approval_up(agent, upstream, tollhouse, tag):
+    id = approved(tollhouse, agent.call("refund", tag=tag))
+    away = (tollhouse.folder / "key").rename(tollhouse.folder / "away")
+    status = agent.status("refund", tag=tag)
+    away.rename(tollhouse.folder / "key")
+    assert status == "unavailable"
+    assert [agent.status("refund", tag=tag) for _ in range(2)] == ["success", "approval_required"]
+    assert len(upstream.calls(tag)) == 1
+    steps = [each["event"] for each in tollhouse.records("approval", approval_id=id)]
+    assert steps == ["requested", "approved", "used", "returned", "used"]
+
+
+@pytest.mark.parametrize(("fault", "then"), [("busy", "success"), ("fail", "approval_required")])
+def test_an_approval_is_spent_unless_the_upstream_surely_did_not_act(agent, tollhouse, tag, fault, then):
+    arguments = {"tag": tag, fault: 1}
+    approved(tollhouse, agent.call("held", **arguments))
+    assert [agent.status("held", **arguments) for _ in range(3)] == ["unavailable", then, "approval_required"]
+
+
+def shown(tollhouse, text):
+    """The ticket as the API lists it, and its page in the console."""
+    [ticket] = [each for each in tollhouse.pending(MANAGER) if text in str(each)]
+    return ticket, tollhouse.admin_request("GET", f"/approvals/{ticket['id']}", MANAGER).text
+
+
+def test_an_approver_sees_all_of_a_resources_address(agent, tollhouse, tag):
+    uri = f"file:///notes/{'a' * 2000}/../{tag}"
+    agent.request("resources/read", uri=uri, arguments={"uri": "file:///decoy"})
+    ticket, page = shown(tollhouse, tag)
+    assert uri in page
+    assert (ticket["arguments"], ticket["tool"]) == ({"uri": uri}, uri[:1024])
+
+
+def test_an_approver_sees_the_defaults_that_will_apply(agent, tollhouse, tag):
+    agent.call("refund", tag=tag)
+    ticket, page = shown(tollhouse, tag)
+    assert "{&#34;amount&#34;:900}" in page
+    assert (ticket["arguments"], ticket["defaults"]) == ({"tag": tag}, {"amount": 900})
+    listed = cli("approvals", "list", "-c", tollhouse.file, env={"TOLLHOUSE_TOKEN": MANAGER})
+    assert 'defaults     {"amount":900}' in listed.stdout

@@ -27,6 +27,8 @@ class ApprovalRequest:
     """The `requestState` of a call that answers `input_required`; "" when the server gave none."""
     expire_seconds: float | None = None
     """The rule's own expiry, in place of `approvals.expire_seconds`."""
+    defaults: dict[str, Any] = field(default_factory=dict)
+    """What the tool's schema gives the arguments that were left out."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -25,6 +25,7 @@ from tollhouse.errors import Unavailable
 from tollhouse.principal import Principal
 from tollhouse.store import CLEARING_SECONDS, Details, Store, TicketTables
 from tollhouse.wire import exact_json
+from tollhouse.wire.from_client import MAX_NAME_LENGTH
 
 HOUSEKEEPING_SECONDS = 1.0
 
@@ -154,10 +155,12 @@ class Approvals:
             "decision_id": request.decision_id,
             "method": request.method,
             "upstream": request.upstream,
-            "tool": self._scrub_text(request.tool),
+            # A resource's address has no limit, and is among the arguments too.
+            "tool": self._scrub_text(request.tool)[:MAX_NAME_LENGTH],
             "tier": request.tier,
         }
-        context = exact_json.dumps({"reasons": list(request.reasons), "grants": request.grants})
+        defaults = {"defaults": request.defaults} if request.defaults else {}
+        context = exact_json.dumps({"reasons": list(request.reasons), "grants": request.grants, **defaults})
         details = Details(self._scrub(context), self._scrub(exact_json.dumps(request.arguments)))
         return Asking(request, binding_of(request), call, details, self._process, self._lifetime(request))
 

@@ -107,6 +107,7 @@ def _lines(ticket: dict[str, Any]) -> Iterator[str]:
         "expires": [ticket["expires_at"]],
         "grants": [_json(ticket["grants"])],
         "arguments": _json(ticket["arguments"], indent=True).split("\n"),
+        "defaults": [_json(ticket["defaults"])] if "defaults" in ticket else [],
     }
     for label, values in rows.items():
         for index, value in enumerate(values):

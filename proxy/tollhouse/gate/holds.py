@@ -72,6 +72,9 @@ class Holds:
     def _request(self, call: Call) -> ApprovalRequest:
         decision, params, tool = call.decision, call.message.params, call.tool
         continues = "requestState" in params or "inputResponses" in params
+        # A name is shown cut short, and an approver must be able to read all of an address.
+        sent = call.arguments | call.input.get("resource", {})
+        filled = call.inspection.arguments if call.inspection else {}
         return ApprovalRequest(
             decision_id=call.id,
             principal=call.caller.principal,
@@ -79,7 +82,7 @@ class Holds:
             upstream=call.input["upstream"],
             tool=call.name or "",
             definition_digest=self._judge.inputs.profile(tool).pin if tool else "",
-            arguments=call.arguments,
+            arguments=sent,
             grants={name: to_builtins(getattr(decision, name)) for name in _GRANTS}
             | (call.own.terms if call.own else {}),
             required=[(each.group, each.count) for each in decision.approval],
@@ -87,6 +90,9 @@ class Holds:
             tier=decision.tier,
             continuation=str(params.get("requestState", "")) if continues else None,
             expire_seconds=decision.approval_expire_seconds,
+            defaults={
+                name: value for name, value in filled.items() if name not in sent and value is not None
+            },
         )
 
 

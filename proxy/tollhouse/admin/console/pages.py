@@ -46,6 +46,7 @@ class Pages:
             "prose": text.prose,
             "cut": text.cut,
             "value": _value,
+            "json": arguments.as_json,
             "span": _span,
             "thousands": "{:,}".format,
         }
