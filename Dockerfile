@@ -1,7 +1,7 @@
 # docs/kubernetes.md describes the arguments. Both stages use one base, since the environment links to its Python.
-ARG BASE_IMAGE=docker.io/library/python:3.11-slim
+ARG BASE_IMAGE=python:3.11-slim
 # The OPA release that built the stock policy, as in scripts/install_tools.py.
-ARG OPA_IMAGE=docker.io/openpolicyagent/opa:1.17.0-static
+ARG OPA_IMAGE=openpolicyagent/opa:1.17.0-static
 
 FROM ${OPA_IMAGE} AS opa
 

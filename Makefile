@@ -1,5 +1,9 @@
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
+# The tests start Python hundreds of times, which without bytecode doubles their length.
+unexport PYTHONDONTWRITEBYTECODE
+# One more than CI has cores, since many tests wait. A file's tests share their servers.
+PYTEST = .venv/bin/pytest -q -n 3 --dist loadfile
 
 .PHONY: bench-code-mode conformance bench-sandbox policy-check stock setup demo test test-full lint bench lock
 
@@ -18,7 +22,7 @@ demo: setup
 	@.venv/bin/python examples/demo/demo.py
 
 test: setup
-	.venv/bin/pytest -q -n 2
+	$(PYTEST)
 
 .tools/.postgres: scripts/install_tools.py | .venv/.ready
 	.venv/bin/python scripts/install_tools.py postgres
@@ -60,7 +64,7 @@ test: setup
 	touch $@
 
 test-full: test .tools/.vault .tools/.promtool .tools/.postgres .tools/.npm .tools/.chromium .tools/.executors
-	.venv/bin/pytest -q -m heavy
+	$(PYTEST) -m heavy
 
 conformance: setup .tools/.npm
 	.venv/bin/python -m tests.conformance.compare

@@ -18,7 +18,7 @@ image:
 # Without `auth`, the chart generates a token for an agent and one for an approver.
 config:
   # A request takes 10 to 20 times its size in memory. Raise these together with resources.limits.memory.
-  limits: {message_mb: 8, requests_mb: 16}
+  limits: {message_mb: 16, requests_mb: 32}
 
 # For Tollhouse's container alone: credentials, certificates and OTEL_* variables.
 env: []
@@ -28,7 +28,7 @@ volumeMounts: []
 
 resources:
   requests: {cpu: 100m, memory: 192Mi}
-  limits: {cpu: "1", memory: 512Mi}
+  limits: {cpu: "1", memory: 1024Mi}
 
 # For every container that the chart adds.
 securityContext:

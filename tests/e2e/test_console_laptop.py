@@ -18,6 +18,8 @@ from tollhouse.config.models import Config
 from tollhouse.errors import UsageError
 from tollhouse.identity import Authenticator
 
+pytestmark = pytest.mark.heavy
+
 META = {
     "io.modelcontextprotocol/protocolVersion": "2026-07-28",
     "io.modelcontextprotocol/clientCapabilities": {},

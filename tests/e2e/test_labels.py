@@ -8,6 +8,8 @@ import pytest
 from tests.e2e.harness import Tollhouse, facts_of, http_server, python_server, wait_for
 from tests.policy.calls import write_folder
 
+pytestmark = pytest.mark.heavy
+
 CONTRACTS = {
     "read_note": {"mode": "read", "trust": "trusted", "labels": ["private_data"]},
     "get_page": {"mode": "read"},

@@ -8,8 +8,11 @@ from pathlib import Path
 
 import anyio
 import mcp
+import pytest
 
 from tests.e2e.harness import cli, facts_of, free_port, http_server, python_server, shared_cache
+
+pytestmark = pytest.mark.heavy
 
 GUIDE = (Path(__file__).parents[2] / "docs" / "getting-started.md").read_text()
 TOKEN = "correct-horse-battery"

@@ -86,7 +86,10 @@ def test_a_wrong_wrap_says_what_to_do(tmp_path, monkeypatch, arguments, expected
         ("/opt/bin/mcp-server-git --repository .", "mcp-server-git"),
         ("npx -y @modelcontextprotocol/server-filesystem@1.2 /tmp", "server-filesystem"),
         ("npx --registry https://ann:hunter2@npm.example.com server", "server"),
-        ("docker run -i --rm -e TOKEN -v /a:/b ghcr.io/github/github-mcp-server", "github-mcp-server"),
+        (
+            "docker run -i --rm -e TOKEN -v /a:/b registry.example/github/github-mcp-server",
+            "github-mcp-server",
+        ),
         ("uv --directory /work run weather.py", "weather"),
         ("python3 -m my_server", "my_server"),
         ("https://ann:hunter2@mcp.example.com:8443/mcp?key=1", "mcp.example.com"),

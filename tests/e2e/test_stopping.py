@@ -37,6 +37,8 @@ from tests.e2e.harness import Tollhouse, facts_of, wait_for
 from tests.e2e.peers import line, puppet_command
 from tollhouse.wire.protocol import CAPABILITIES_KEY, STATELESS_VERSION, SUBSCRIPTION_KEY, VERSION_KEY
 
+pytestmark = pytest.mark.heavy
+
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs bubblewrap, or a subreaper")
 
 

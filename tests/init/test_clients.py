@@ -95,7 +95,9 @@ def test_no_credential_is_written_and_the_server_still_gets_it(server, secret, m
         command(
             "-y", "@modelcontextprotocol/server-filesystem@2025.8.21", "/tmp", LOG_LEVEL="debug", PORT="80"
         ),
-        command("run", "-i", "--rm", "-p", "80:80", "-e", "GITHUB_TOKEN", "ghcr.io/github/github-mcp-server"),
+        command(
+            "run", "-i", "--rm", "-p", "80:80", "-e", "GITHUB_TOKEN", "example.com/github/github-mcp-server"
+        ),
         command("@upstash/context7-mcp", "mcp-neo4j-cypher", "awslabs.s3-tables-mcp-server@latest"),
         command("--from", "git+https://github.com/a/b", "image@sha256:" + "3f" * 32, "--key-file", "/tmp/k"),
         command("postgresql://localhost/app", API_URL="https://api.example.com/v1"),

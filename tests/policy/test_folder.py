@@ -106,3 +106,14 @@ def test_files_as_windows_saves_them_are_the_same_revision(folder, tmp_path):
         read_folder(tmp_path / "saved").revision
         == read_folder(write_folder(folder, THREE_CONTRACTS, RULES)).revision
     )
+
+
+@pytest.mark.parametrize(("link", "target"), [("data.yaml", "keys/data.yaml"), ("lists", "keys")])
+def test_a_link_cannot_bring_in_a_file_from_outside(tmp_path, link, target):
+    write_folder(tmp_path / "keys", files={"data.yaml": "key: value"})
+    folder = write_folder(tmp_path / "policy", THREE_CONTRACTS)
+    (folder / "README.md").symlink_to(tmp_path / "keys" / "data.yaml")
+    read_folder(folder)
+    (folder / link).symlink_to(tmp_path / target)
+    with pytest.raises(UsageError, match=f"{link}: this link leads out of the policy folder"):
+        read_folder(folder)

@@ -131,6 +131,10 @@ def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
         raise UsageError(f"{folder}: this link leads back to a folder above it")
     # A mounted ConfigMap holds each file a second time under `..data`.
     for path in sorted(path for path in folder.iterdir() if not path.name.startswith(".")):
+        may_be_read = path.is_dir() or _is_data(path) or path.suffix.lower() == ".rego"
+        # Whoever can commit a link must not be able to bring this machine's files into the policy's data.
+        if may_be_read and not path.resolve().is_relative_to(above[0] if above else folder.resolve()):
+            raise UsageError(f"{path}: this link leads out of the policy folder; put a copy in its place")
         if path.is_dir():
             yield from _walk(path, (*above, folder.resolve()))
         else:
