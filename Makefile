@@ -5,7 +5,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # One more than CI has cores, since many tests wait. A file's tests share their servers.
 PYTEST = .venv/bin/pytest -q -n 3 --dist loadfile
 
-.PHONY: bench-code-mode conformance bench-sandbox policy-check stock setup demo test test-full lint bench lock
+.PHONY: schema bench-code-mode conformance bench-sandbox policy-check stock setup demo test test-full lint bench lock
 
 setup: .venv/.ready .tools/.ready
 
@@ -84,6 +84,9 @@ policy-check: setup
 
 stock: setup
 	.venv/bin/python scripts/build_stock.py
+
+schema: setup
+	.venv/bin/python scripts/build_config_schema.py
 
 bench: setup
 	.venv/bin/python -m tests.bench.toll
