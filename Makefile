@@ -5,7 +5,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # One more than CI has cores, since many tests wait. A file's tests share their servers.
 PYTEST = .venv/bin/pytest -q -n 3 --dist loadfile
 
-.PHONY: schema bench-code-mode conformance bench-sandbox policy-check stock setup demo test test-full lint bench lock
+.PHONY: soak schema bench-code-mode conformance bench-sandbox policy-check stock setup demo test test-full lint bench lock
 
 setup: .venv/.ready .tools/.ready
 
@@ -88,8 +88,17 @@ stock: setup
 schema: setup
 	.venv/bin/python scripts/build_config_schema.py
 
-bench: setup
+.tools/.fastmcp: | .tools/.ready
+	.venv/bin/python -m venv .tools/fastmcp
+	.tools/fastmcp/bin/pip install --quiet fastmcp==4.2.10 uvloop httptools
+	touch $@
+
+bench: setup .tools/.fastmcp
 	.venv/bin/python -m tests.bench.toll
+	.venv/bin/python -m tests.bench.scale
+
+soak: setup
+	.venv/bin/python -m tests.bench.soak
 
 bench-code-mode: setup
 	.venv/bin/python -m tests.bench.code_mode

@@ -5,11 +5,14 @@ from contextlib import ExitStack
 import uvloop
 
 from tests.bench import rig
+from tests.bench.chart import bar_chart
 from tests.bench.load import Sample, memory_mb, turn
+from tests.conftest import ROOT
 
 # The paths take turns, so that a busy moment on the machine hits them all.
 ROUNDS, SECONDS = 5, 1
 CROWD = 64
+FASTMCP, FASTMCP_PROXY = ROOT / ".tools/fastmcp/bin/python", ROOT / "tests/bench/fastmcp_proxy.py"
 
 
 async def measure(routes):
@@ -28,8 +31,9 @@ def main():
     with ExitStack() as stack:
         direct = stack.enter_context(rig.server("upstream", 10))
         routes = {
-            "direct (the upstream's own cost)": direct,
+            "direct": direct,
             "bare relay": stack.enter_context(rig.server("relay", direct.url)),
+            "fastmcp": stack.enter_context(rig.server(direct.url, python=FASTMCP, script=FASTMCP_PROXY)),
             "Tollhouse, embedded": stack.enter_context(rig.tollhouse(direct)),
             "Tollhouse, OPA server": stack.enter_context(rig.tollhouse(direct, "server")),
         }
@@ -44,6 +48,19 @@ def main():
         latency = f"{each.percentile_ms(50):.2f} | {each.percentile_ms(99):.2f}"
         cost = f"{each.cpu_us:.0f} | {ratio:.2f} | {each.per_second:.0f}"
         print(f"| {name} | {count} | {cost} | {latency} | {memory[name]:.0f} |")
+    print()
+    for count in (1, CROWD):
+        ours = samples["Tollhouse, embedded", count].cpu_us
+        relay, fastmcp = (ours / samples[name, count].cpu_us for name in ("bare relay", "fastmcp"))
+        rig.verdict(f"{count:>2} at once: {relay:.2f} times the bare relay's CPU (at most 2)", relay <= 2)
+        rig.verdict(
+            f"{count:>2} at once: {fastmcp:.2f} times fastmcp's CPU (at most a third)", fastmcp <= 1 / 3
+        )
+    proxies = {name: samples[name, CROWD].cpu_us for name in routes if name != "direct"}
+    title = f"CPU per call in microseconds, {CROWD} clients. Only Tollhouse decides and signs."
+    (ROOT / "docs/images/cpu-per-call.svg").write_text(
+        bar_chart(title, dict(sorted(proxies.items(), key=lambda each: each[1])))
+    )
 
 
 if __name__ == "__main__":

@@ -12,6 +12,8 @@ from tests.gate.upstream import Upstream, tool
 from tests.policy.calls import write_folder
 from tollhouse.wire.protocol import CAPABILITIES_KEY, STATELESS_VERSION, TASKS_EXTENSION, VERSION_KEY
 
+pytestmark = pytest.mark.heavy
+
 STRICT = """\
 unlisted: deny
 capabilities:

@@ -87,7 +87,7 @@ def test_a_wrong_wrap_says_what_to_do(tmp_path, monkeypatch, arguments, expected
         ("npx -y @modelcontextprotocol/server-filesystem@1.2 /tmp", "server-filesystem"),
         ("npx --registry https://ann:hunter2@npm.example.com server", "server"),
         (
-            "docker run -i --rm -e TOKEN -v /a:/b registry.example/github/github-mcp-server",
+            "docker run -i --rm -e TOKEN -v /a:/b a.example/b/github-mcp-server",
             "github-mcp-server",
         ),
         ("uv --directory /work run weather.py", "weather"),

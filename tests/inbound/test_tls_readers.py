@@ -17,7 +17,10 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from tests.e2e.faults import CONTRACTS, MB, UNRULY, call, reply_on, text_of
 from tests.e2e.harness import Tollhouse, wait_for
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells of its sockets' queues")
+pytestmark = [
+    pytest.mark.heavy,
+    pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells of its sockets' queues"),
+]
 
 
 def tollhouse_with_tls(folder, **limits):
