@@ -54,6 +54,14 @@ async def test_tollhouse_s_own_files_are_protected_inside_a_granted_folder(folde
     assert (folder / "deep/state/key").exists()
 
 
+async def test_what_wraps_keep_is_hidden_from_a_proxy_with_another_state_folder(folder, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(folder / "other"))
+    (folder / "other/tollhouse").mkdir()
+    (folder / "other/tollhouse/admin-token").write_text("token\n")
+    stdout, _ = await serve(folder, "cat other/file other/tollhouse/admin-token", read=["other"])
+    assert stdout == "other/file\n"
+
+
 async def test_what_cannot_be_protected_is_refused(folder):
     with pytest.raises(Unavailable, match="landlock cannot protect"):
         await serve(folder, "true", kind="landlock", read=["."])

@@ -235,6 +235,10 @@ def test_sandboxes_are_told_of_every_file_that_holds_a_credential():
     config = {
         "tls": {"listen": {"certificate": "/k/public", "key": "/k/listen"}},
         "upstreams": {"a": {"url": "https://a.example", "tls": {"certificate": "/k/both"}}},
+        "console": {
+            "session_key": {"file": "/k/session"},
+            "oidc": {"client_id": "console", "client_secret": {"file": "/k/client"}},
+        },
         "secrets": {
             "a": {"from": {"vault": vault}, "to": {"variable": "A"}},
             "b": {"from": {"per_principal": {"ann": {"file": "/k/ann"}}}, "to": {"variable": "B"}},
@@ -243,6 +247,8 @@ def test_sandboxes_are_told_of_every_file_that_holds_a_credential():
     assert {file.name for file in private_files(Config.model_validate(config))} == {
         "listen",
         "both",
+        "session",
+        "client",
         "vault",
         "ann",
     }

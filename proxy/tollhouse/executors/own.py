@@ -2,11 +2,12 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from yarl import URL
 
-from tollhouse.config.models import Config
+from tollhouse.config.models import Config, default_state_dir
 from tollhouse.config.private import private_files
 from tollhouse.config.secrets import SecretSource
 from tollhouse.executors.backend import Context
@@ -16,6 +17,9 @@ def context_of(
     config: Config, read_secret: Callable[[SecretSource], str], config_file: Path | None
 ) -> Context:
     private = [config.state_dir, config.audit_dir, config.audit.key, *private_files(config)]
+    # Every `wrap` keeps its tokens and approvals there. A container's user may have no home.
+    with suppress(RuntimeError):
+        private.append(default_state_dir())
     unchangeable = [config.policy.path, config_file, Path(sys.prefix), Path(__file__).parent.parent]
     return Context(
         config.executor,
