@@ -81,3 +81,16 @@ def test_the_policy_is_asked_again_after_the_hold(upstream, tmp_path, tag):
         tollhouse.answer(id, token=MANAGER)
         assert "frozen" in text_of(held.result())
     assert upstream.calls(tag) == []
+    assert tollhouse.records("approval", event="returned") == []
+
+
+def test_an_approval_that_meets_the_rate_limit_is_given_back(upstream, tmp_path, tag):
+    contracts = {"capabilities": {"held": {"approval": "always", "rate_limit": "1/hour"}}}
+    with Tollhouse(tmp_path, config_for(upstream), contracts, env=ENV) as tollhouse:
+        agent = Agent(tollhouse.url, ENV["AGENT_TOKEN"])
+        held = [in_background(agent.status, "held", tag=f"{tag}{n}") for n in range(2)]
+        ids = [ticket(tollhouse, f"{tag}{n}")["id"] for n in range(2)]
+        for id, call, status in zip(ids, held, ["success", "rate_limited"], strict=True):
+            tollhouse.answer(id, token=MANAGER)
+            assert call.result() == status
+    assert [each["approval_id"] for each in tollhouse.records("approval", event="returned")] == ids[1:]
