@@ -148,7 +148,7 @@ class StoreConfig(Section):
             Expanded,
             matching(
                 r"\$\{\w+\}|postgres(ql)?://([^@/?\s]*@)?[^@\s]*",
-                "postgresql://user:password@host/database, with any @ / ? % or space in a part percent-encoded",
+                "postgresql://user:password@host/database, with @ / ? % or space in a part percent-encoded",
             ),
         ]
         | None

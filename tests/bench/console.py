@@ -1,4 +1,4 @@
-"""What a large log costs the console, and the calls beside it: python -m tests.admin.console_cost [RECORDS]
+"""What a large log costs the console, and the calls beside it: python -m tests.bench.console [RECORDS]
 
 The records are copies of a real call's, spread over a day. Their signatures do not match, which the index
 does not look at.

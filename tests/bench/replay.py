@@ -1,4 +1,4 @@
-"""Records a second, and peak memory, of `policy replay`: python -m tests.policy.replay_cost"""
+"""Records a second, and peak memory, of `policy replay`: python -m tests.bench.replay"""
 
 import resource
 import tempfile

@@ -1,4 +1,4 @@
-"""CPU time of one embedded decision, by the size of the policy: python -m tests.policy.decision_cost"""
+"""CPU time of one embedded decision, by the size of the policy: python -m tests.bench.decision"""
 
 import asyncio
 import tempfile

@@ -1,4 +1,4 @@
-"""CPU for a call's two records against two bare signatures: `python -m tests.audit.record_cost`."""
+"""CPU for a call's two records against two bare signatures: `python -m tests.bench.records`."""
 
 import asyncio
 import json
