@@ -95,6 +95,7 @@ def test_a_query_in_the_documents_path_is_kept(api):
     [
         *(".", "..", "", None, [], "../admin", "a/b", "a\\b", "%2e%2E", "%252e%252e", "a%2Fb", "..;x", ".. "),
         *("\uff0e\uff0e", "a\uff0fb", "a\0", "a\r\nb", "//127.0.0.2", "export", "EXPORT", "7:lock"),
+        *("%65xport", "\uff45xport", "export;x", "export ", ";x", " "),
         pytest.param("a" * 9000, id="long"),
     ],
 )
@@ -189,6 +190,12 @@ def test_an_exploded_field_cannot_set_another(tmp_path):
     written = {"body": object_of("extra", "amount"), "media": FORM, "encoding": {"extra": {"explode": True}}}
     with pytest.raises(BadArgument, match="another parameter"):
         sent(tmp_path, {"extra": {"amount": 9}}, **written)
+
+
+@pytest.mark.parametrize("media", ["application/json", FORM, "multipart/form-data"])
+def test_a_free_body_cannot_change_the_method(tmp_path, media):
+    with pytest.raises(BadArgument, match="method"):
+        sent(tmp_path, {"body": {"_method": "DELETE"}}, body={"type": "object"}, media=media)
 
 
 def test_multipart(tmp_path):

@@ -50,6 +50,9 @@ class Body:
                 return None
         elif self.whole in arguments:
             value = arguments[self.whole]
+            # Laravel, for one, reads it from JSON as from a form.
+            if isinstance(value, dict) and "_method" in map(styles.base_name, value):
+                raise BadArgument("'_method' would change the request's method")
         else:
             return None
         if self.kind == "json":
@@ -77,8 +80,6 @@ class Body:
         return given
 
     def _taken(self, fields: dict[str, Any]) -> frozenset[str]:
-        if self.properties is None and "_method" in map(styles.base_name, fields):
-            raise BadArgument("'_method' would change the request's method")
         return frozenset(map(styles.base_name, (*fields, *(self.properties or {}).values())))
 
     def _declared_type(self, name: str) -> str:

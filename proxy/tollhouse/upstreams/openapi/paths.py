@@ -53,11 +53,15 @@ class Route:
             raise BadArgument(f"the path would be longer than {_LONGEST_PATH} characters")
         if not all(map(_stays, filter(None, path.split("/")))):
             raise BadArgument(
-                "a path parameter must not be '.' or '..', or hold a slash or control character, even encoded"
+                "a path parameter must not be blank, '.' or '..', "
+                "or hold a slash or control character, even encoded"
             )
         # The API gives /users/export to that operation, which has its own contract, and not to /users/{id}.
+        readings = (unquote(path), "/".join(_trimmed(_decoded(each)) for each in path.split("/")))
         for other in others:
-            if other._outranks(self) and other._pattern.fullmatch(unquote(path).rstrip("/") + "/"):
+            if other._outranks(self) and any(
+                other._pattern.fullmatch(each.rstrip("/") + "/") for each in readings
+            ):
                 raise BadArgument(f"these path parameters lead to another operation, {other}")
         return path
 
@@ -83,9 +87,19 @@ class Route:
         return re2.compile("(?i)" + "[^/]+".join(re2.escape(unquote(each)) for each in literals))
 
 
-def _stays(segment: str) -> bool:
+def _decoded(segment: str) -> str:
     for _ in range(_DECODINGS):
         segment = unicodedata.normalize("NFKC", unquote(segment))
+    return segment
+
+
+def _trimmed(segment: str) -> str:
     # Servlet containers drop what follows a semicolon, and Windows drops trailing spaces.
-    is_dots = segment.partition(";")[0].strip() in (".", "..")
-    return not (is_dots or re.search(r"[/\\\x00-\x1f\x7f]", segment))
+    return segment.partition(";")[0].strip()
+
+
+def _stays(segment: str) -> bool:
+    name = _trimmed(decoded := _decoded(segment))
+    # A bare semicolon is the matrix style's, since an argument's is escaped.
+    vanishes = not name and not segment.startswith(";")
+    return not (vanishes or name in (".", "..") or re.search(r"[/\\\x00-\x1f\x7f]", decoded))
