@@ -76,9 +76,8 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ("openapi: 3.1.0\npaths: []", "no usable operation"),
         ("openapi: 3.1.0\npaths:\n\t/a: {}", r"api.yaml:3: .*not tabs"),
         ("```yaml\nopenapi: 3.1.0\n```", "remove the lines"),
-        ("// Billing\n{}", "no comments"),
         ("paths: {}\npaths: {}", "duplicate key 'paths'"),
-        ('{"openapi": "3.1.0",\n}', r"api.yaml:2: not valid JSON"),
+        ("{openapi: 3.1.0,\npaths: ]}", r"api.yaml:2: not valid YAML"),
         ("a: &a [*a]", "no complete anchor"),
         ("a: 1\n---\nb: 2", "several YAML documents"),
         pytest.param("- " * 200, "nested more than", id="deep"),
@@ -89,6 +88,30 @@ def test_a_wrong_file_names_its_cause(tmp_path, text, cause):
     (file := tmp_path / "api.yaml").write_text(text)
     with pytest.raises(UsageError, match=f"upstreams.api.openapi: .*{cause}"):
         load(file)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("// Billing\n{}", "no comments"), ('{"openapi": "3.1.0",\n}', r"api.json:2: not valid JSON")],
+)
+def test_wrong_json_names_its_cause(tmp_path, text, cause):
+    (file := tmp_path / "api.json").write_text(text)
+    with pytest.raises(UsageError, match=cause):
+        load(file)
+
+
+@pytest.mark.parametrize("name", ["api.yaml", "API.YML"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{openapi: 3.1.0, paths: {/a: {get: {summary: 🧾}}}}",
+        '{"openapi": "3.1.0", # quoted like JSON\n"paths": {"/a": {"get": {"summary": "🧾"}}},}',
+        r'{"openapi": "3.1.0", "paths": {"/a": {"get": {"summary": "\ud83e\uddfe"}}}}',
+    ],
+)
+def test_a_yaml_file_in_flow_style_or_json(tmp_path, name, text):
+    (file := tmp_path / name).write_text(text, "utf-8")
+    assert "🧾" in tools_of(load(file))["get_a"]["description"]
 
 
 def test_tools_that_no_message_could_hold_are_refused():

@@ -37,8 +37,7 @@ def read_document(path: Path) -> Any:
         if len(data) > MAX_BYTES:
             raise UsageError(f"{path}: the file is larger than {MAX_BYTES // 2**20} MiB")
         text = data.decode(json.detect_encoding(data))
-        is_json = text.lstrip().startswith(("{", "//", "/*"))
-        return exact_json.loads(text) if is_json else _from_yaml(text)
+        return _from_text(text, named_yaml=path.suffix.lower() in (".yaml", ".yml"))
     except OSError as problem:
         raise UsageError(f"{path}: {problem.strerror}") from None
     except UnicodeError:
@@ -52,6 +51,17 @@ def read_document(path: Path) -> Any:
         raise UsageError(f"{path}: not valid YAML at byte {problem.position}: {problem.reason}") from None
     except ValueError as problem:
         raise UsageError(f"{path}: {problem}") from None
+
+
+def _from_text(text: str, *, named_yaml: bool) -> Any:
+    # JSON first under any name, since libyaml refuses some of it, such as an escaped emoji.
+    if text.lstrip().startswith(("{", "//", "/*")):
+        try:
+            return exact_json.loads(text)
+        except json.JSONDecodeError:
+            if not named_yaml:
+                raise
+    return _from_yaml(text)
 
 
 @dataclass(slots=True)
