@@ -11,3 +11,8 @@ class UsageError(TollhouseError):
 
 class Unavailable(TollhouseError):
     """Something that a call needs cannot be had now. The call's status is `unavailable`."""
+
+
+def install_extra(name: str) -> str:
+    """The advice for a missing extra. It names no package, since on an index ours could be a stranger's."""
+    return f"install the extra '{name}', as Tollhouse's README says under Extras"

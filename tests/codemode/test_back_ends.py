@@ -86,5 +86,5 @@ async def test_a_confined_deno_waits_for_the_next_run_and_ends_with_it(executor,
 
 async def test_without_deno_the_refusal_says_what_to_install(tmp_path):
     async with runs_on({"kind": "bubblewrap"}, tmp_path, enabled=False) as runs:
-        with pytest.raises(Unavailable, match=r"no deno interpreter.*tollhouse\[code-mode\]"):
+        with pytest.raises(Unavailable, match=r"no deno interpreter.*the extra 'code-mode'"):
             await runs.try_out()

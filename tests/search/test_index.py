@@ -85,7 +85,7 @@ def test_a_missing_extra_or_file_is_named_at_the_start(tmp_path, monkeypatch):
     with pytest.raises(UsageError, match="has no onnx/"):
         Index(CodeModeConfig(embeddings=tmp_path))
     monkeypatch.setattr(index, "find_spec", lambda name: None)
-    with pytest.raises(UsageError, match=r"tollhouse\[embeddings\]"):
+    with pytest.raises(UsageError, match="the extra 'embeddings'"):
         Index(CodeModeConfig(embeddings=True))
 
 

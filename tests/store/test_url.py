@@ -40,5 +40,5 @@ async def test_a_missing_driver_is_named(tmp_path, monkeypatch):
     assert "hidden" not in repr(config)
     monkeypatch.delitem(sys.modules, "tollhouse.store.postgres")
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    with pytest.raises(UsageError, match=r"tollhouse\[postgres\]"):
+    with pytest.raises(UsageError, match="the extra 'postgres'"):
         await open_store(config)

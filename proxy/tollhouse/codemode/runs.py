@@ -9,7 +9,7 @@ from typing import Any
 from tollhouse.codemode import bridge, names
 from tollhouse.codemode.bridge import Answer, Asked, Broken, Cancelled, Failure, Listener, Returned, Said
 from tollhouse.codemode.results import Ending, returned
-from tollhouse.errors import Unavailable
+from tollhouse.errors import Unavailable, install_extra
 from tollhouse.executors import Conversation, Grants, Output, Sandboxes
 from tollhouse.executors.inside.frames import STDOUT
 from tollhouse.wire.large import aside
@@ -40,7 +40,7 @@ class Runs:
         try:
             await self._sandboxes.admit_runtime(RUNTIME, grants)
         except Unavailable as problem:
-            raise Unavailable(f"{problem}, or install 'tollhouse[code-mode]' where it runs") from None
+            raise Unavailable(f"{problem}, or where it runs, {install_extra('code-mode')}") from None
 
     async def try_out(self) -> None:
         """Raises Unavailable unless a program really runs."""

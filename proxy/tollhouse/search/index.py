@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from tollhouse.config.code_mode import CodeModeConfig
-from tollhouse.errors import UsageError
+from tollhouse.errors import UsageError, install_extra
 from tollhouse.search import model_files
 from tollhouse.search.keywords import Keywords, Match
 from tollhouse.search.wording import Document, Wording, bounded, wording_of
@@ -91,7 +91,7 @@ def _fused(matches: dict[int, Match], cosines: list[float]) -> dict[int, float]:
 
 def _check_installed(folder: Path | None) -> None:
     if not all(map(find_spec, ("huggingface_hub", "numpy", "onnxruntime", "tokenizers"))):
-        raise UsageError("code_mode.embeddings needs more packages: install 'tollhouse[embeddings]'")
+        raise UsageError(f"code_mode.embeddings needs more packages: {install_extra('embeddings')}")
     for name in model_files.CHECKSUMS:
         if folder and not (folder / name).is_file():
             raise UsageError(f"code_mode.embeddings: {folder} has no {name}")

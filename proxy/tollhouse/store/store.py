@@ -8,7 +8,7 @@ from pathlib import Path
 import structlog
 
 from tollhouse.config.models import Config
-from tollhouse.errors import Unavailable, UsageError
+from tollhouse.errors import Unavailable, UsageError, install_extra
 from tollhouse.store import keys, labels, rates, tickets
 from tollhouse.store.database import EVERYTHING, TICKETS_AND_LABELS, Database, T, Transaction, Unreachable
 from tollhouse.store.keys import KeyClaim
@@ -141,7 +141,7 @@ def _postgres(url: str) -> Database:
     try:
         from tollhouse.store.postgres import PostgresDatabase
     except ImportError:
-        raise UsageError("store.url needs the PostgreSQL driver: install 'tollhouse[postgres]'") from None
+        raise UsageError(f"store.url needs the PostgreSQL driver: {install_extra('postgres')}") from None
     return PostgresDatabase(url)
 
 

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 import structlog
 
+from tollhouse.errors import install_extra
+
 if TYPE_CHECKING:
     from tollhouse.telemetry.traces import Traces
 
@@ -22,6 +24,6 @@ def open_traces(scrub: Callable[[str], str]) -> "Traces | None":
         from tollhouse.telemetry.traces import Traces
     except ImportError:
         # Not an error: under `wrap` the variable may be meant for the server.
-        log.warning("no spans are sent without the extra 'otel': pip install 'tollhouse[otel]'")
+        log.warning(f"no spans are sent: {install_extra('otel')}")
         return None
     return Traces(scrub)
