@@ -4,10 +4,17 @@ import shutil
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 
-from tollhouse.errors import Unavailable
-from tollhouse.executors.backend import Channel, Context, Spec, boot_arguments, boot_message, supervised
-from tollhouse.executors.backends.landlock import Landlock
-from tollhouse.executors.host_files import own_python
+from tollhouse.executors.plugin import (
+    Channel,
+    Context,
+    Landlock,
+    Spec,
+    Unavailable,
+    boot_arguments,
+    boot_message,
+    own_python,
+    supervised,
+)
 
 NAMESPACES = ("--map-current-user", "--net", "--ipc", "--pid", "--fork", "--mount-proc", "--kill-child")
 
