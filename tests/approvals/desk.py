@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from tests.store.databases import config_of
 from tollhouse.approvals import ApprovalRequest, Approvals
-from tollhouse.config.models import ApprovalsConfig
+from tollhouse.config.approvals import ApprovalsConfig
 from tollhouse.errors import Unavailable
 from tollhouse.principal import Principal
 from tollhouse.store import open_store

@@ -15,7 +15,7 @@ from structlog.testing import capture_logs
 
 from tests.approvals.desk import ANN, SECRET, eventually, listed, request, running
 from tollhouse.approvals import webhook
-from tollhouse.config.models import ApprovalsConfig
+from tollhouse.config.approvals import ApprovalsConfig
 from tollhouse.errors import UsageError
 from tollhouse.principal import Principal
 

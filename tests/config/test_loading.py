@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from tests.conftest import ROOT
+from tollhouse.config.limits import LimitsConfig
 from tollhouse.config.loading import DEFAULT_FILE, load_config, stored_state_configs
-from tollhouse.config.models import LimitsConfig
 from tollhouse.errors import UsageError
 
 EXAMPLE = """\

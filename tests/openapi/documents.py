@@ -2,7 +2,7 @@
 
 import json
 
-from tollhouse.config.models import UpstreamConfig
+from tollhouse.config.upstream import UpstreamConfig
 from tollhouse.upstreams.openapi.api import load_api
 from tollhouse.wire import exact_json
 

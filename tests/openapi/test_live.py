@@ -13,7 +13,7 @@ import yaml
 
 from tests.e2e.harness import Tollhouse, cli, facts_of, http_server
 from tests.openapi.documents import operation
-from tollhouse.config.models import UpstreamConfig
+from tollhouse.config.upstream import UpstreamConfig
 from tollhouse.errors import Unavailable
 from tollhouse.upstreams import Exchange, decline
 from tollhouse.upstreams.openapi import api_dialer

@@ -8,7 +8,7 @@ import yaml
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
-from tollhouse.config.models import PolicyConfig
+from tollhouse.config.policy import PolicyConfig
 from tollhouse.policy import open_policy
 
 THREE_CONTRACTS = """\

@@ -10,7 +10,7 @@ from aiohttp.test_utils import TestServer
 from pydantic import ValidationError
 
 from tests.policy.calls import RULES, call, key_pair, opened, write_folder
-from tollhouse.config.models import PolicyConfig
+from tollhouse.config.policy import PolicyConfig
 from tollhouse.errors import Unavailable, UsageError
 from tollhouse.policy import origins
 from tollhouse.policy.build import build_bundle

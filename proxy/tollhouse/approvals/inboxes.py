@@ -12,7 +12,8 @@ from tollhouse.approvals import answers, labels, lifecycle
 from tollhouse.approvals.answers import AnswerRefused, NotAllowed, UnknownApproval
 from tollhouse.approvals.remote import RemoteInbox
 from tollhouse.config.loading import stored_state_configs
-from tollhouse.config.models import Config, StoreConfig
+from tollhouse.config.models import Config
+from tollhouse.config.store import StoreConfig
 from tollhouse.errors import TollhouseError, UsageError
 from tollhouse.principal import LOCAL_ADMIN, LOCAL_AGENT
 from tollhouse.store import CLEARING_SECONDS, TicketTables, open_store, store_exists

@@ -20,7 +20,7 @@ from tollhouse.approvals.request import ApprovalRequest, Verdict, binding_of
 from tollhouse.approvals.steps import Record, StepRecorder
 from tollhouse.approvals.viewing import Onlooker
 from tollhouse.approvals.webhook import Webhook
-from tollhouse.config.models import ApprovalsConfig
+from tollhouse.config.approvals import ApprovalsConfig
 from tollhouse.errors import Unavailable
 from tollhouse.principal import Principal
 from tollhouse.store import CLEARING_SECONDS, Details, Store, TicketTables

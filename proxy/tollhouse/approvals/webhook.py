@@ -12,7 +12,7 @@ import orjson
 import structlog
 
 from tollhouse.approvals.notices import json_notice, slack_notice
-from tollhouse.config.models import WebhookConfig
+from tollhouse.config.approvals import WebhookConfig
 from tollhouse.errors import UsageError
 
 MAX_QUEUED = 1000

@@ -7,7 +7,7 @@ import structlog
 
 from tollhouse.audit.console import Console
 from tollhouse.audit.writer import Writer
-from tollhouse.config.models import CheckpointsConfig
+from tollhouse.config.audit import CheckpointsConfig
 from tollhouse.errors import Unavailable
 
 _TIMEOUT_SECONDS = 3

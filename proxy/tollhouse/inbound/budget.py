@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from tollhouse.config.models import LimitsConfig
+from tollhouse.config.limits import LimitsConfig
 from tollhouse.wire import protocol
 from tollhouse.wire.messages import ProtocolError
 

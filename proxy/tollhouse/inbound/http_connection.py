@@ -13,7 +13,7 @@ from typing import Any
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from tollhouse.config.models import LimitsConfig
+from tollhouse.config.limits import LimitsConfig
 
 # For a connection past the limit to read why it is refused.
 _PARTING_SECONDS = 2

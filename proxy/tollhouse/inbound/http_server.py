@@ -10,7 +10,7 @@ from typing import Any
 import uvicorn
 from starlette.types import ASGIApp
 
-from tollhouse.config.models import LimitsConfig
+from tollhouse.config.limits import LimitsConfig
 from tollhouse.config.tls import ServerTls
 from tollhouse.config.values import Address
 from tollhouse.errors import UsageError

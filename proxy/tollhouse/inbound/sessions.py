@@ -6,7 +6,7 @@ import secrets
 import time
 from collections.abc import Callable, Hashable
 
-from tollhouse.config.models import LimitsConfig
+from tollhouse.config.limits import LimitsConfig
 from tollhouse.gate import Relay
 from tollhouse.inbound.budget import Budget
 from tollhouse.inbound.session import Session

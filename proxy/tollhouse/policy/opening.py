@@ -6,7 +6,7 @@ from pathlib import Path
 
 import structlog
 
-from tollhouse.config.models import PolicyConfig
+from tollhouse.config.policy import PolicyConfig
 from tollhouse.policy.engine import Policy, ReloadEvent
 
 

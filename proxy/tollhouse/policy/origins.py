@@ -8,7 +8,7 @@ from typing import Protocol
 
 from yarl import URL
 
-from tollhouse.config.models import PolicyConfig
+from tollhouse.config.policy import PolicyConfig
 from tollhouse.errors import Unavailable, UsageError
 from tollhouse.policy.build import build
 from tollhouse.policy.bundle import MAX_BYTES, Bundle, parse_bundle, read_bundle

@@ -9,7 +9,8 @@ from urllib.parse import unquote
 
 from yarl import URL
 
-from tollhouse.config.models import Config, UpstreamConfig
+from tollhouse.config.models import Config
+from tollhouse.config.upstream import UpstreamConfig
 from tollhouse.wire.secret_names import names_secret
 
 # Scrubbing anything shorter would damage nearly every message.

@@ -8,7 +8,7 @@ from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import NamedTuple
 
-from tollhouse.config.models import LimitsConfig
+from tollhouse.config.limits import LimitsConfig
 from tollhouse.errors import Unavailable
 from tollhouse.upstreams.child import Process
 from tollhouse.upstreams.exchange import Sink

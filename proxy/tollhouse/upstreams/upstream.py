@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 
-from tollhouse.config.models import LimitsConfig, UpstreamConfig
+from tollhouse.config.limits import LimitsConfig
+from tollhouse.config.upstream import UpstreamConfig
 from tollhouse.net.tls import client_context
 from tollhouse.upstreams.access import Access
 from tollhouse.upstreams.catalogue import Listings

@@ -18,7 +18,8 @@ from tollhouse.app.init.variables import REFERENCE, Unsupported, Variables
 from tollhouse.app.surveying import Survey, secrets_of, survey
 from tollhouse.app.wrapping import upstream_name as name_of_target
 from tollhouse.config.loading import DEFAULT_FILE, load_config, stored_state_configs
-from tollhouse.config.models import Config, UpstreamConfig
+from tollhouse.config.models import Config
+from tollhouse.config.upstream import UpstreamConfig
 from tollhouse.errors import UsageError
 from tollhouse.policy.folder import CONTRACTS
 from tollhouse.policy.pins import PINS, Pin

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from tollhouse.app.init.clients import ClientConfig, Server
 from tollhouse.app.init.credentials import Withholder
 from tollhouse.app.init.variables import Unsupported, Variables
-from tollhouse.config.models import UpstreamConfig
+from tollhouse.config.upstream import UpstreamConfig
 
 
 def upstream_name(written: str, taken: Collection[str]) -> str:

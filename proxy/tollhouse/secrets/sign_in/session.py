@@ -15,8 +15,8 @@ import structlog
 from msgspec.structs import replace
 from yarl import URL
 
-from tollhouse.config.models import UpstreamConfig
 from tollhouse.config.tls import is_private_channel
+from tollhouse.config.upstream import UpstreamConfig
 from tollhouse.errors import Unavailable
 from tollhouse.net import oauth
 from tollhouse.net.once import Once

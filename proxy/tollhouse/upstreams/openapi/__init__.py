@@ -3,7 +3,7 @@
 import ssl
 from collections.abc import Iterable
 
-from tollhouse.config.models import UpstreamConfig
+from tollhouse.config.upstream import UpstreamConfig
 from tollhouse.upstreams.access import Access
 from tollhouse.upstreams.dialer import Dialer
 from tollhouse.upstreams.openapi.api import load_api

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import structlog
 from yarl import URL
 
-from tollhouse.config.models import UpstreamConfig
+from tollhouse.config.upstream import UpstreamConfig
 from tollhouse.errors import UsageError
 from tollhouse.upstreams.openapi.document import Document, Unusable
 from tollhouse.upstreams.openapi.operation import Operation

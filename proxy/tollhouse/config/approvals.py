@@ -1,0 +1,36 @@
+"""The `approvals` section."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from tollhouse.config.values import (
+    Expanded,
+    HttpUrl,
+    Seconds,
+    matching,
+)
+from tollhouse.config.yaml_file import Section, mistake
+
+
+class WebhookConfig(Section):
+    # A chat service's URL is itself the credential.
+    url: HttpUrl = Field(repr=False)
+    format: Literal["json", "slack"] = "json"
+    secret: Annotated[Expanded, matching(r"\s*\S.*\s*", "one line of text")] | None = Field(None, repr=False)
+
+    @model_validator(mode="after")
+    def _signed(self) -> Self:
+        if self.secret is None and self.format == "json":
+            raise mistake("give 'secret', such as ${WEBHOOK_SECRET}, to sign with; or 'format: slack'")
+        return self
+
+
+class ApprovalsConfig(Section):
+    # Common clients give up on a call after 60 s.
+    hold_seconds: Seconds = 45
+    expire_seconds: Annotated[Seconds, Field(gt=0)] = 900
+    console_url: Annotated[HttpUrl, matching(r"[^?#@|<>\s]*", "an address without user or query")] | None = (
+        None
+    )
+    webhook: WebhookConfig | None = None

@@ -1,0 +1,38 @@
+"""The `audit` section."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from tollhouse.config.values import (
+    Count,
+    Expanded,
+    FilePath,
+    HeaderName,
+    HeaderValue,
+    Seconds,
+    matching,
+)
+from tollhouse.config.yaml_file import Section, mistake
+
+
+class CheckpointsConfig(Section):
+    to: Annotated[Expanded, matching(r"stdout|https?://[^/].*|\$\{.*", "'stdout', http://… or https://…")]
+    headers: dict[HeaderName, HeaderValue] = {}
+    every_seconds: Annotated[Seconds, Field(gt=0)] = 60
+
+
+class AuditConfig(Section):
+    dir: FilePath | None = None
+    key: FilePath | None = None
+    sync: Literal["always", "writes", "never"] = "writes"
+    file_mb: Annotated[float, Field(ge=0.001, le=2**20, strict=True)] = 64
+    checkpoints: CheckpointsConfig | None = None
+    stdout: bool = False
+    keep_files: Count | None = None
+
+    @model_validator(mode="after")
+    def _never_the_only_copy(self) -> Self:
+        if self.keep_files and not self.stdout:
+            raise mistake("only with 'stdout: true', since it would delete the only copy", "keep_files")
+        return self

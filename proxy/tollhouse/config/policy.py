@@ -1,0 +1,52 @@
+"""The `policy` section."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from tollhouse.config.values import (
+    FilePath,
+    HeaderName,
+    HeaderValue,
+    HttpUrl,
+    Seconds,
+    matching,
+)
+from tollhouse.config.yaml_file import Section, mistake
+
+
+class PolicyConfig(Section):
+    path: FilePath | None = None
+    engine: Literal["embedded", "server"] = "embedded"
+    url: (
+        Annotated[str, matching(r"(https?://[^/]|unix:///).*", "http://…, https://… or unix:///…")] | None
+    ) = None
+    bundle_url: HttpUrl | None = None
+    headers: dict[HeaderName, HeaderValue] = {}
+    public_key: FilePath | None = None
+    poll_seconds: Annotated[Seconds, Field(gt=0)] = 1
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        for key in ("bundle_url", "public_key", "poll_seconds"):
+            if self.engine == "server" and key in self.model_fields_set:
+                raise mistake("only for the embedded engine; an OPA server loads its own bundle", key)
+        if self.path and self.bundle_url:
+            raise mistake("give either 'path' or 'bundle_url'", "bundle_url")
+        if self.headers and not self.bundle_url:
+            raise mistake("only with 'bundle_url'", "headers")
+        if self.public_key and not (self.path or self.bundle_url):
+            raise mistake("give the signed bundle as 'path' or 'bundle_url'", "public_key")
+        if (self.bundle_url or "").lower().startswith("http:") and not self.public_key:
+            raise mistake(
+                "anyone on the way could change the policy; use https or 'public_key'", "bundle_url"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _url_goes_with_server(self) -> Self:
+        if self.engine == "server" and self.url is None:
+            raise mistake("the server engine needs 'url'", "engine")
+        if self.engine == "embedded" and self.url is not None:
+            raise mistake("only for 'engine: server'", "url")
+        return self

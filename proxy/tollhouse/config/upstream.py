@@ -1,0 +1,72 @@
+"""An entry of `upstreams`."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from tollhouse.config.executor import SandboxConfig
+from tollhouse.config.secrets import SignInConfig
+from tollhouse.config.tls import ClientTls
+from tollhouse.config.values import (
+    Count,
+    Expanded,
+    FilePath,
+    HeaderName,
+    HeaderValue,
+    HttpUrl,
+    VariableName,
+    matching,
+)
+from tollhouse.config.yaml_file import Section, mistake
+
+
+class UpstreamConfig(Section):
+    url: HttpUrl | None = None
+    openapi: FilePath | None = None
+    headers: dict[HeaderName, HeaderValue] = {}
+    command: Annotated[list[Expanded], Field(min_length=1)] | None = None
+    cwd: FilePath | None = None
+    env: dict[VariableName, Expanded] = {}
+    shared: bool = False
+    sandbox: SandboxConfig | None = None
+    prefix: Annotated[str, matching(r"[A-Za-z0-9_.-]*", "letters, digits, '.', '-' and '_'")] | None = None
+    max_in_flight: Count = 256
+    tls: ClientTls | None = None
+    sign_in: SignInConfig | None = None
+
+    @field_validator("sandbox", mode="before")
+    @classmethod
+    def _blank_sandbox(cls, value: Any) -> Any:
+        # With its lines commented out, it must not turn into no sandbox at all.
+        return {} if value is None else value
+
+    @field_validator("openapi", mode="before")
+    @classmethod
+    def _local_document(cls, value: Any) -> Any:
+        if value is None or "://" in str(value):
+            raise mistake("expected a file; save the document, so that its tools change only when you do")
+        return value
+
+    @model_validator(mode="after")
+    def _api_has_address(self) -> Self:
+        if self.openapi and not self.url:
+            raise mistake("give the API's address as 'url'; the document's servers are not used", "openapi")
+        return self
+
+    @model_validator(mode="after")
+    def _one_transport(self) -> Self:
+        if (self.url is None) == (self.command is None):
+            raise mistake("give either 'url' or 'command'")
+        if self.url and (self.env or self.shared):
+            raise mistake("only for an upstream with a 'command'", "env" if self.env else "shared")
+        if self.url and self.sandbox:
+            raise mistake("only for an upstream with a 'command'", "sandbox")
+        if self.cwd and (self.url or self.sandbox):
+            raise mistake("only for an upstream with a 'command' and no 'sandbox'", "cwd")
+        if self.command and (self.tls or self.sign_in):
+            raise mistake("only for an upstream with a 'url'", "tls" if self.tls else "sign_in")
+        if self.tls and (self.url or "").lower().startswith("http:"):
+            raise mistake("only for a 'url' that starts with https://", "tls")
+        if self.command and self.headers:
+            raise mistake("only for an upstream with a 'url'; use 'env'", "headers")
+        return self
