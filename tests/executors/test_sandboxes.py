@@ -25,6 +25,8 @@ def sandbox_processes():
 
 
 async def test_auto_takes_the_strongest_and_says_why(monkeypatch, tmp_path):
+    # As in conda-forge's Python.
+    monkeypatch.delattr("os.memfd_create", raising=False)
     async with Bench({}) as box:
         assert (await box.sandboxes.describe()).startswith("bubblewrap")
     (tmp_path / "bwrap").write_text(

@@ -96,7 +96,9 @@ def _mounts(view: View, spec: Spec) -> list[str]:
 
 
 def _file_holding(text: str) -> IO[bytes]:
-    file = os.fdopen(os.memfd_create("sandbox"), "w+b", buffering=0)
+    from tollhouse.executors.inside import linux
+
+    file = os.fdopen(linux.memory_file(), "w+b", buffering=0)
     file.write(text.encode())
     file.seek(0)
     return file

@@ -20,6 +20,7 @@ PR_SET_PDEATHSIG, PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS =
 _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER = 22, 2
 _CAPABILITY_VERSION_3 = 0x20080522
 _CLONE_NEWUSER = 0x10000000
+_MFD_CLOEXEC = 1
 
 # From linux/landlock.h. The call numbers are the same on every architecture.
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
@@ -42,6 +43,11 @@ def _call(function: str, *arguments: int | bytes | None) -> int:
 
 def prctl(option: int, value: int) -> None:
     _call("prctl", option, value, 0, 0, 0)
+
+
+def memory_file() -> int:
+    """A Python built for old systems, such as conda-forge's, has no os.memfd_create."""
+    return _call("memfd_create", b"sandbox", _MFD_CLOEXEC)
 
 
 def drop_capabilities() -> None:
