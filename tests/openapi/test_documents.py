@@ -8,7 +8,7 @@ import structlog.testing
 from pydantic import ValidationError
 
 from tests.openapi.documents import api_of, load, object_of, operation, parameter, request_of, tools_of
-from tollhouse.config.models import UpstreamConfig
+from tollhouse.config.upstream import UpstreamConfig
 from tollhouse.errors import UsageError
 from tollhouse.risk import ToolProfile, pin_of
 
