@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests.policy.calls import RULES, THREE_CONTRACTS, call, write_folder
 from tests.policy.recorded import ALLOWED, write_log
-from tollhouse.app.replay import replay
+from tollhouse.app.policy.replay import replay
 from tollhouse.policy.build import load_bundle
 from tollhouse.policy.cache import Cache
 

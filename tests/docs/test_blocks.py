@@ -10,7 +10,7 @@ import yaml
 
 from tests.conftest import ROOT
 from tests.docs.pages import blocks, prose
-from tollhouse.app.policy_cases import Cases
+from tollhouse.app.policy.cases import Cases
 from tollhouse.config.models import Config
 from tollhouse.config.yaml_file import load_model
 from tollhouse.gate.outcome import Outcome, Status, explanation

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tollhouse.app import pins_file
 from tollhouse.app.init.policy_files import FoundTool, contracts, rule_test
-from tollhouse.app.pinning import Change
-from tollhouse.app.policy_cases import Cases
+from tollhouse.app.pins import pins_file
+from tollhouse.app.pins.comparing import Change
+from tollhouse.app.policy.cases import Cases
 from tollhouse.config.yaml_file import load_model
 from tollhouse.policy.folder import read_folder, read_pins
 from tollhouse.risk import pin_of

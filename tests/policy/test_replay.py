@@ -14,7 +14,7 @@ import pytest
 from tests.policy.calls import RULES, THREE_CONTRACTS, call, write_folder
 from tests.policy.recorded import ALLOWED, write_log
 from tests.policy.test_engines_agree import VALUES, random_call, random_contracts
-from tollhouse.app import replay
+from tollhouse.app.policy import replay
 from tollhouse.policy.build import load_bundle
 from tollhouse.policy.cache import Cache
 from tollhouse.policy.folder import read_folder

@@ -8,7 +8,7 @@ import click
 from tollhouse.cli.options import config_file, printable
 
 if TYPE_CHECKING:
-    from tollhouse.app.pinning import Comparison
+    from tollhouse.app.pins.comparing import Comparison
 
 _policy = click.option(
     "--policy",
@@ -67,7 +67,7 @@ def update(config_file: Path | None, folder: Path | None, names: tuple[str, ...]
 def _compared(config_file: Path | None, folder: Path | None, names: tuple[str, ...]) -> "Comparison":
     import uvloop
 
-    from tollhouse.app.pinning import compare
+    from tollhouse.app.pins.comparing import compare
     from tollhouse.config.loading import DEFAULT_FILE, load_config
 
     found = uvloop.run(compare(load_config(config_file or DEFAULT_FILE), folder, names))

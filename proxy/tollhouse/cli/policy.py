@@ -35,11 +35,11 @@ def test(folder: Path, verbose: bool) -> None:
     """
     import asyncio
 
-    from tollhouse.app import policy_cases
+    from tollhouse.app.policy import cases
     from tollhouse.policy.cache import user_cache
 
-    outcomes = asyncio.run(policy_cases.run_tests(folder, user_cache()))
-    for line in policy_cases.report(outcomes, verbose=verbose):
+    outcomes = asyncio.run(cases.run_tests(folder, user_cache()))
+    for line in cases.report(outcomes, verbose=verbose):
         click.echo(printable(line))
     if any(outcome.problem for outcome in outcomes):
         raise click.exceptions.Exit(1)
@@ -68,10 +68,10 @@ def evaluate(path: Path, as_json: bool, **call: Any) -> None:
     """
     import asyncio
 
-    from tollhouse.app import policy_eval
+    from tollhouse.app.policy import evaluating
     from tollhouse.policy.cache import user_cache
 
-    for line in asyncio.run(policy_eval.evaluate(path, call, user_cache(), as_json=as_json)):
+    for line in asyncio.run(evaluating.evaluate(path, call, user_cache(), as_json=as_json)):
         click.echo(printable(line))
 
 
@@ -120,7 +120,7 @@ def replay(path: Path, audit_dir: Path | None, form: str | None) -> None:
 
     Example: tollhouse policy replay policy --audit /var/lib/tollhouse/audit --markdown
     """
-    from tollhouse.app import replay, replay_report
+    from tollhouse.app.policy import replay, replay_report
     from tollhouse.audit.reader import find_folders
     from tollhouse.errors import TollhouseError
     from tollhouse.policy.build import load_bundle

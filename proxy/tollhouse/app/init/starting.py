@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tollhouse.app import pins_file
 from tollhouse.app.init import config_files, policy_files
 from tollhouse.app.init.clients import ClientConfig, Server, read_client_config, usual_files
 from tollhouse.app.init.policy_files import FoundTool
 from tollhouse.app.init.upstreams import entry_for, runnable, upstream_name
 from tollhouse.app.init.variables import REFERENCE, Unsupported, Variables
+from tollhouse.app.pins import pins_file
 from tollhouse.app.surveying import Survey, secrets_of, survey
 from tollhouse.app.wrapping import upstream_name as name_of_target
 from tollhouse.config.loading import DEFAULT_FILE, load_config, stored_state_configs

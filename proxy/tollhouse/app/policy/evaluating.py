@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from tollhouse.app.described_call import DescribedCall, Inputs
+from tollhouse.app.policy.described_call import DescribedCall, Inputs
 from tollhouse.audit.views import in_ascii
 from tollhouse.errors import UsageError
 from tollhouse.policy import Decision

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, JsonValue, field_validator
 
-from tollhouse.app.described_call import DescribedCall, Inputs
+from tollhouse.app.policy.described_call import DescribedCall, Inputs
 from tollhouse.config.yaml_file import Section, load_model, mistake, nearest
 from tollhouse.errors import Unavailable, UsageError
 from tollhouse.policy import Decision

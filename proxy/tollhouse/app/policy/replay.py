@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tollhouse.app.policy_eval import shown
+from tollhouse.app.policy.evaluating import shown
 from tollhouse.audit import reader, runs
 from tollhouse.errors import TollhouseError, Unavailable, UsageError
 from tollhouse.policy import Decision

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tollhouse.app.pins_file import pin_for, render
+from tollhouse.app.pins.pins_file import pin_for, render
 from tollhouse.app.surveying import secrets_of, survey
 from tollhouse.config.models import Config
 from tollhouse.config.yaml_file import nearest

@@ -7,7 +7,7 @@ from io import StringIO
 from tempfile import TemporaryFile
 from typing import IO
 
-from tollhouse.app.replay import SECTIONS, Call, Calls, Groups, Kind, Replay
+from tollhouse.app.policy.replay import SECTIONS, Call, Calls, Groups, Kind, Replay
 from tollhouse.errors import UsageError
 
 # GitHub takes 65,536 characters in a comment.

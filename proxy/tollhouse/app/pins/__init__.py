@@ -1,0 +1,1 @@
+"""`tollhouse pins`: compare what upstreams show with pins.yaml, and write that file."""

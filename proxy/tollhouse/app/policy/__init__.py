@@ -1,0 +1,1 @@
+"""`tollhouse policy`: test a folder, decide one described call, and replay recorded ones."""
