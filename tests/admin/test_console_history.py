@@ -7,9 +7,9 @@ import pytest
 
 from tests.approvals.desk import eventually
 from tests.audit import logs
-from tollhouse.app.history.helpers import Reader, Verifier
-from tollhouse.app.history.index import Index
-from tollhouse.app.history.queries import Queries
+from tollhouse.app.console.history.helpers import Reader, Verifier
+from tollhouse.app.console.history.index import Index
+from tollhouse.app.console.history.queries import Queries
 from tollhouse.errors import Unavailable
 
 EVERYTHING = {"filters": {}, "edges": ["2000", "3000"], "before": []}

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tollhouse.app import logs
 from tollhouse.app.assembly import check_offers, make_state_dir
-from tollhouse.app.console import check_console
+from tollhouse.app.console.port import check_console
 from tollhouse.app.launching import Launcher
 from tollhouse.audit import check_signing_key
 from tollhouse.config.models import Config

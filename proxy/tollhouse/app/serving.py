@@ -16,7 +16,7 @@ from starlette.types import ASGIApp
 
 from tollhouse.admin import admin_app
 from tollhouse.app.assembly import Tollhouse, assemble
-from tollhouse.app.console import ANY_LOOPBACK_PORT, AdminPort
+from tollhouse.app.console.port import ANY_LOOPBACK_PORT, AdminPort
 from tollhouse.config.models import Config
 from tollhouse.errors import UsageError
 from tollhouse.inbound import HttpServer, McpEndpoint, Origins, StandardOutput, StdioListener

@@ -21,7 +21,7 @@ _MOST_WAITING = 32
 
 async def _start(module: str, *arguments: object) -> Process:
     # -P: the working folder may be one that the agent writes to.
-    command = [sys.executable, "-P", "-m", f"tollhouse.app.history.{module}", *map(str, arguments)]
+    command = [sys.executable, "-P", "-m", f"tollhouse.app.console.history.{module}", *map(str, arguments)]
     try:
         return await asyncio.create_subprocess_exec(
             *command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, limit=_LONGEST_ANSWER, start_new_session=True

@@ -12,8 +12,8 @@ import sys
 import time
 from pathlib import Path
 
-from tollhouse.app.history.index import VERSION, Index
-from tollhouse.app.history.queries import Queries
+from tollhouse.app.console.history.index import VERSION, Index
+from tollhouse.app.console.history.queries import Queries
 
 # A page waits this long for records that are not yet indexed, and then shows what there is.
 _CATCH_UP_SECONDS = 0.25

@@ -4,8 +4,8 @@ from typing import Any
 
 from tollhouse.admin.console import Catalogue, Health, Verification
 from tollhouse.app.assembly import Tollhouse
-from tollhouse.app.catalogue import Cataloguer
-from tollhouse.app.history.helpers import Reader, Verifier
+from tollhouse.app.console.catalogue import Cataloguer
+from tollhouse.app.console.history.helpers import Reader, Verifier
 from tollhouse.errors import Unavailable
 
 

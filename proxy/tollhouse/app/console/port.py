@@ -51,7 +51,7 @@ class AdminPort(contextlib.ExitStack):
         if not is_console_path(scope["path"], self._config):
             return await self._api(scope, receive, send)
         if self._console is None:
-            for module in ("tollhouse.app.console_feed", "tollhouse.admin.console.site"):
+            for module in ("tollhouse.app.console.feed", "tollhouse.admin.console.site"):
                 await asyncio.to_thread(importlib.import_module, module)
             try:
                 key = await asyncio.to_thread(_session_key, self._config)
@@ -64,7 +64,7 @@ class AdminPort(contextlib.ExitStack):
 
     def _open(self, session_key: str) -> ASGIApp:
         from tollhouse.admin.console.site import console_app
-        from tollhouse.app.console_feed import ConsoleFeed
+        from tollhouse.app.console.feed import ConsoleFeed
 
         parts, authenticator = self._tollhouse.parts, self._tollhouse.authenticator
         parts.secrets.add(session_key)

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from tollhouse.app.history.index import SLICE_BYTES, Index
+from tollhouse.app.console.history.index import SLICE_BYTES, Index
 
 PAGE = 50
 MOST_RELATED = 200
