@@ -1,6 +1,7 @@
 """Install the programs that development needs from conda-forge, and link them into .tools/bin."""
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -36,3 +37,5 @@ async def install_group(group: str) -> None:
 
 if __name__ == "__main__":
     asyncio.run(install_group(sys.argv[1]))
+    # rattler's threads can still hold Python objects, which now and then aborts an orderly exit.
+    os._exit(0)
