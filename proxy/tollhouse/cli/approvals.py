@@ -2,24 +2,15 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 import click
 
-from tollhouse.cli.options import config_file, printable
+from tollhouse.cli.options import inbox_options
+from tollhouse.cli.printing import shown_safely
 from tollhouse.errors import TollhouseError
-
-
-def inbox_options(command: Callable[..., None]) -> Callable[..., None]:
-    url = click.option("--url", help="A proxy's admin port, such as http://127.0.0.1:8081.")
-    token_file = click.option(
-        "--token-file",
-        type=click.Path(dir_okay=False, path_type=Path),
-        help="Your token for the admin port.  [default: $TOLLHOUSE_TOKEN]",
-    )
-    return config_file(url(token_file(command)))
+from tollhouse.printable import printable
 
 
 @click.group()
@@ -90,10 +81,6 @@ def _answer(approval_id: str, approves: bool, comment: str, where: dict[str, Any
         return asyncio.run(answer_in(inboxes, approval_id, approve=approves, comment=comment))
     except TollhouseError as error:
         raise shown_safely(error) from None
-
-
-def shown_safely(error: TollhouseError) -> TollhouseError:
-    return type(error)(printable(error))
 
 
 def _lines(ticket: dict[str, Any]) -> Iterator[str]:

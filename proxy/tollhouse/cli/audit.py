@@ -1,13 +1,13 @@
 """`tollhouse audit`: verify and read the signed log."""
 
-import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
-from tollhouse.cli.options import config_file, printable
+from tollhouse.cli.options import config_file
+from tollhouse.cli.printing import print_lines, progress_bar
 
 _PATH = click.Path(path_type=Path)
 
@@ -26,11 +26,6 @@ def _filters(command: Callable[..., None]) -> Callable[..., None]:
     ):
         command = option(command)
     return command
-
-
-def _print(lines: Iterable[str]) -> None:
-    for line in lines:
-        click.echo(line if line.isprintable() else printable(line))
 
 
 @click.group()
@@ -82,13 +77,11 @@ def verify(
     sources, earliest = reader.find_folders(audit_dir, config_file), calls.record_time(since)
     if checkpoint_files and len(sources) > 1:
         raise click.UsageError(f"say which log the checkpoints are for: {' or '.join(map(str, sources))}")
-    size, hidden = sum(map(verifier.size_of, sources)), not sys.stderr.isatty()
-    with click.progressbar(
-        length=size, label="Verifying", file=sys.stderr, hidden=hidden, update_min_steps=2**20
-    ) as bar:
-        reports = [verifier.verify(s, key_files, checkpoint_files, earliest, bar.update) for s in sources]
-        bar.update(size + 2**20)
-    _print(line for report in reports for line in report.describe())
+    size = sum(map(verifier.size_of, sources))
+    with progress_bar("Verifying", size, redraw_every=2**20) as advance:
+        reports = [verifier.verify(s, key_files, checkpoint_files, earliest, advance) for s in sources]
+        advance(size + 2**20)
+    print_lines(line for report in reports for line in report.describe())
     if any(report.failures for report in reports):
         raise click.exceptions.Exit(1)
 
@@ -113,7 +106,7 @@ def show(
     chosen, folders = calls.Filter.parse(**filters), reader.find_folders(audit_dir, config_file)
     records = reader.records_of_call(folders, decision_id) if decision_id else reader.read_records(folders)
     view = views.json_lines if as_json else views.details if decision_id else views.table_of_calls
-    _print(view(chosen.select(records)))
+    print_lines(view(chosen.select(records)))
 
 
 @audit.command()
@@ -129,7 +122,7 @@ def explain(decision_id: str, audit_dir: Path | None, config_file: Path | None) 
     """
     from tollhouse.audit import reader, story
 
-    _print(story.explain(reader.find_folders(audit_dir, config_file), decision_id))
+    print_lines(story.explain(reader.find_folders(audit_dir, config_file), decision_id))
 
 
 @audit.command()
@@ -153,7 +146,7 @@ def export(form: str, audit_dir: Path | None, config_file: Path | None, **filter
     records = calls.Filter.parse(**filters).select(
         reader.read_records(reader.find_folders(audit_dir, config_file))
     )
-    _print(spreadsheet.csv_lines(records) if form == "csv" else ocsf.json_lines(records))
+    print_lines(spreadsheet.csv_lines(records) if form == "csv" else ocsf.json_lines(records))
 
 
 @audit.command()
@@ -167,6 +160,6 @@ def gather(file: Path, new_dir: Path) -> None:
     from tollhouse.audit import collected
 
     damaged = collected.gather(file, new_dir)
-    _print(f"left out {finding}" for finding in damaged)
+    print_lines(f"left out {finding}" for finding in damaged)
     if damaged:
         raise click.exceptions.Exit(1)

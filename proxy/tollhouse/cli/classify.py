@@ -2,7 +2,7 @@
 
 import click
 
-from tollhouse.cli.options import printable
+from tollhouse.printable import printable
 
 
 @click.command()

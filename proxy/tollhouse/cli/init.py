@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from tollhouse.cli.options import printable
+from tollhouse.cli.printing import print_lines
+from tollhouse.printable import printable
 
 
 @click.command()
@@ -46,8 +47,7 @@ def init(
     from tollhouse.app.init import starting
 
     report = uvloop.run(starting.init(folder, source, list(targets), list(headers), observe=observe))
-    for line in report.lines:
-        click.echo(printable(line))
+    print_lines(report.lines)
     for problem in report.problems:
         click.echo(printable(f"tollhouse: {problem}"), err=True)
     if report.problems:

@@ -4,9 +4,11 @@ from typing import Any
 
 import click
 
-from tollhouse.cli.approvals import ascii_json, inbox_options, shown_safely
-from tollhouse.cli.options import printable
+from tollhouse.cli.approvals import ascii_json
+from tollhouse.cli.options import inbox_options
+from tollhouse.cli.printing import shown_safely
 from tollhouse.errors import TollhouseError
+from tollhouse.printable import printable
 
 
 @click.group()

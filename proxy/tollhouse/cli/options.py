@@ -1,10 +1,9 @@
-"""What several commands share."""
+"""Options that several commands share."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import click
-
-from tollhouse.printable import printable as printable
 
 config_file = click.option(
     "-c",
@@ -13,3 +12,13 @@ config_file = click.option(
     type=click.Path(dir_okay=False, path_type=Path),
     help="The config file.  [default: ./tollhouse.yaml]",
 )
+
+
+def inbox_options(command: Callable[..., None]) -> Callable[..., None]:
+    url = click.option("--url", help="A proxy's admin port, such as http://127.0.0.1:8081.")
+    token_file = click.option(
+        "--token-file",
+        type=click.Path(dir_okay=False, path_type=Path),
+        help="Your token for the admin port.  [default: $TOLLHOUSE_TOKEN]",
+    )
+    return config_file(url(token_file(command)))

@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tollhouse.cli.options import config_file, printable
+from tollhouse.cli.options import config_file
+from tollhouse.cli.printing import print_lines
+from tollhouse.printable import printable
 
 if TYPE_CHECKING:
     from tollhouse.app.pins.comparing import Comparison
@@ -72,8 +74,7 @@ def _compared(config_file: Path | None, folder: Path | None, names: tuple[str, .
 
     found = uvloop.run(compare(load_config(config_file or DEFAULT_FILE), folder, names))
     for change in found.changes:
-        for line in change.lines():
-            click.echo(printable(line))
+        print_lines(change.lines())
     for name, cause in found.failures.items():
         click.echo(printable(f"tollhouse: {name} did not answer, and keeps its pins: {cause}"), err=True)
     return found

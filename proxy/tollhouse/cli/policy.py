@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from tollhouse.cli.options import printable
+from tollhouse.cli.printing import print_lines, progress_bar
 
 _folder = click.argument(
     "folder", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path)
@@ -39,8 +39,7 @@ def test(folder: Path, verbose: bool) -> None:
     from tollhouse.policy.cache import user_cache
 
     outcomes = asyncio.run(cases.run_tests(folder, user_cache()))
-    for line in cases.report(outcomes, verbose=verbose):
-        click.echo(printable(line))
+    print_lines(cases.report(outcomes, verbose=verbose))
     if any(outcome.problem for outcome in outcomes):
         raise click.exceptions.Exit(1)
 
@@ -71,8 +70,7 @@ def evaluate(path: Path, as_json: bool, **call: Any) -> None:
     from tollhouse.app.policy import evaluating
     from tollhouse.policy.cache import user_cache
 
-    for line in asyncio.run(evaluating.evaluate(path, call, user_cache(), as_json=as_json)):
-        click.echo(printable(line))
+    print_lines(asyncio.run(evaluating.evaluate(path, call, user_cache(), as_json=as_json)))
 
 
 @policy.command()
@@ -127,17 +125,11 @@ def replay(path: Path, audit_dir: Path | None, form: str | None) -> None:
     from tollhouse.policy.cache import user_cache
 
     folders, bundle = find_folders(audit_dir, None), load_bundle(path, user_cache())
-    hidden = not sys.stderr.isatty()
-    size = 0 if hidden else replay.count_decisions(folders)
+    size = replay.count_decisions(folders) if sys.stderr.isatty() else 0
     listed = replay_report.JsonReport()
-    with click.progressbar(
-        length=size, label="Replaying", file=sys.stderr, hidden=hidden, update_min_steps=size // 200 + 1
-    ) as bar:
-        found = replay.replay(
-            bundle, folders, user_cache(), bar.update, listed.add if form == "json" else None
-        )
+    with progress_bar("Replaying", size, redraw_every=size // 200 + 1) as advance:
+        found = replay.replay(bundle, folders, user_cache(), advance, listed.add if form == "json" else None)
     forms = {None: replay_report.as_text, "json": listed.lines, "markdown": replay_report.as_markdown}
-    for line in forms[form](found):
-        click.echo(printable(line))
+    print_lines(forms[form](found))
     if found.damage:
         raise TollhouseError(found.damage)
