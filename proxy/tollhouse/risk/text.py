@@ -3,6 +3,8 @@
 import re
 from typing import TypeAlias
 
+from tollhouse.printable import printable
+
 # Linked from the leaf to the root, so that a walk pays nothing for paths that it never shows.
 Path: TypeAlias = "tuple[Path, str | int] | None"
 
@@ -21,10 +23,7 @@ def words_of(name: str) -> list[str]:
 
 
 def shown(text: str, limit: int = 64) -> str:
-    short = text if len(text) <= limit else text[:limit] + "…"
-    if short.isprintable():
-        return short
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in short)
+    return printable(text if len(text) <= limit else text[:limit] + "…")
 
 
 def dotted(path: Path) -> str:
