@@ -1,6 +1,5 @@
 """Who may see and answer a ticket, and when it has answers enough. Each function runs in one transaction."""
 
-import json
 from typing import Any
 
 import orjson
@@ -9,6 +8,7 @@ from tollhouse.approvals.steps import note_step, timestamp
 from tollhouse.errors import TollhouseError, UsageError
 from tollhouse.principal import LOCAL_AGENT, Principal
 from tollhouse.store import Answer, Ticket, TicketTables
+from tollhouse.wire.shown_json import loads_verbatim
 
 MAX_COMMENT = 2000
 
@@ -40,11 +40,6 @@ def check_comment(comment: str) -> None:
         comment.encode()
     except UnicodeEncodeError:
         raise BadAnswer("the comment is not valid Unicode") from None
-
-
-def loads_verbatim(data: bytes) -> Any:
-    """Numbers stay text, and no limit applies: arguments just inside one must not break a whole inbox."""
-    return json.loads(data, parse_int=orjson.Fragment, parse_float=orjson.Fragment)
 
 
 def inbox(tables: TicketTables, viewer: Principal) -> list[dict[str, Any]]:

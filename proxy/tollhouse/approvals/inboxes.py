@@ -18,6 +18,7 @@ from tollhouse.errors import TollhouseError, UsageError
 from tollhouse.principal import LOCAL_ADMIN, LOCAL_AGENT
 from tollhouse.store import CLEARING_SECONDS, TicketTables, open_store, store_exists
 from tollhouse.wire import exact_json
+from tollhouse.wire.shown_json import loads_verbatim
 
 T = TypeVar("T")
 
@@ -147,5 +148,5 @@ def _admin_address(config: Config) -> str:
 
 
 def _as_served(ticket: dict[str, Any]) -> dict[str, Any]:
-    served: dict[str, Any] = answers.loads_verbatim(exact_json.dumps(ticket))
+    served: dict[str, Any] = loads_verbatim(exact_json.dumps(ticket))
     return served

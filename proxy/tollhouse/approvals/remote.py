@@ -8,8 +8,9 @@ from urllib.parse import quote
 
 import httpx
 
-from tollhouse.approvals.answers import AnswerRefused, UnknownApproval, loads_verbatim
+from tollhouse.approvals.answers import AnswerRefused, UnknownApproval
 from tollhouse.errors import TollhouseError, Unavailable, UsageError
+from tollhouse.wire.shown_json import loads_verbatim
 
 TOKEN_VARIABLE = "TOLLHOUSE_TOKEN"
 _TICKET_KEYS = {"id", "state", "principal", "tool", "upstream", "required", "approved_by", "expires_at"}

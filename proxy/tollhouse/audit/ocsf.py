@@ -7,8 +7,8 @@ from typing import Any
 
 from tollhouse.audit.calls import Event, events, member, subject_of
 from tollhouse.audit.reader import Record
-from tollhouse.audit.views import in_ascii
 from tollhouse.wire import exact_json
+from tollhouse.wire.shown_json import in_ascii
 
 VERSION = "1.5.0"
 

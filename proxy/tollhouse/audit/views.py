@@ -1,13 +1,12 @@
 """Records as lines for a person to read. They hold others' text: the caller makes it printable."""
 
-import json
-import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tollhouse.audit.calls import calls, member, subject_of
 from tollhouse.audit.reader import Record
 from tollhouse.wire import exact_json
+from tollhouse.wire.shown_json import in_ascii
 
 _ROW = "{:20}  {:32}  {:16}  {:24}  {:6}  {:7}  {}"
 _CHAIN_MEMBERS = {"v", "log", "seq", "prev", "key_id", "time", "kind"}
@@ -36,11 +35,6 @@ def details(records: Iterable[Record]) -> Iterator[str]:
 
 def json_lines(records: Iterable[Record]) -> Iterator[str]:
     return (in_ascii(record.raw) for record in records)
-
-
-def in_ascii(raw: bytes) -> str:
-    """The same JSON in characters that no terminal acts on."""
-    return re.sub(r"[^ -~]+", lambda others: json.dumps(others[0])[1:-1], raw.decode())
 
 
 def as_text(value: Any) -> str:

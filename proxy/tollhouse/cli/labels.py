@@ -4,7 +4,6 @@ from typing import Any
 
 import click
 
-from tollhouse.cli.approvals import ascii_json
 from tollhouse.cli.options import inbox_options
 from tollhouse.cli.printing import shown_safely
 from tollhouse.errors import TollhouseError
@@ -32,13 +31,14 @@ def list_labels(as_json: bool, **where: Any) -> None:
     import asyncio
 
     from tollhouse.approvals.inboxes import ask_each, find_inboxes
+    from tollhouse.approvals.terminal import json_line
 
     found, failure = asyncio.run(ask_each(find_inboxes(**where), lambda inbox: inbox.labels()))
     if found and not as_json:
         for row in found:
             click.echo(printable(f"{row['principal']}  {row['label']}  until {row['expires_at']}"))
     elif found or not failure:
-        click.echo(ascii_json({"labels": found}) if as_json else "No principal has a label.")
+        click.echo(json_line({"labels": found}) if as_json else "No principal has a label.")
     if failure:
         raise shown_safely(failure)
 

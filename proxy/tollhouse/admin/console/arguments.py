@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from tollhouse.approvals.answers import loads_verbatim
+from tollhouse.wire.shown_json import loads_verbatim
 
 _MOST_ROWS = 200
 # Deep nesting makes indented JSON far longer than its source.

@@ -15,7 +15,7 @@ from tollhouse.admin.console.chart import EFFECTS, PERIODS, chart_of
 from tollhouse.admin.console.pages import Pages
 from tollhouse.admin.console.places import place_of
 from tollhouse.admin.console.sessions import Sessions
-from tollhouse.approvals.answers import loads_verbatim
+from tollhouse.wire.shown_json import loads_verbatim
 
 _CHOICES = {"effect": (*EFFECTS, "refused"), "tier": ("low", "medium", "high"), "period": tuple(PERIODS)}
 _FILTERS = (*_CHOICES, "principal", "tool", "until")

@@ -16,8 +16,8 @@ from tollhouse.admin.console.pages import Pages, whole_number
 from tollhouse.admin.console.places import place_of
 from tollhouse.admin.console.sessions import Sessions, form_of
 from tollhouse.approvals import AnswerRefused
-from tollhouse.approvals.answers import loads_verbatim
 from tollhouse.errors import Unavailable
+from tollhouse.wire.shown_json import loads_verbatim
 
 PAGE = 25
 # A call with more is approved on its own page, where all of it can be read.

@@ -12,8 +12,8 @@ from tollhouse.admin.console.backing import Backing, ListedTool
 from tollhouse.admin.console.pages import Pages, whole_number
 from tollhouse.admin.console.places import place_of
 from tollhouse.admin.console.sessions import Sessions, form_of
-from tollhouse.approvals.answers import loads_verbatim
 from tollhouse.errors import Unavailable
+from tollhouse.wire.shown_json import loads_verbatim
 
 PAGE = 100
 # Opening the page checks the log again once the last check is this old.

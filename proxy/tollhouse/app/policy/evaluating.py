@@ -9,7 +9,6 @@ from typing import Any
 from pydantic import ValidationError
 
 from tollhouse.app.policy.described_call import DescribedCall, Inputs
-from tollhouse.audit.views import in_ascii
 from tollhouse.errors import UsageError
 from tollhouse.policy import Decision
 from tollhouse.policy.build import load_bundle
@@ -18,6 +17,7 @@ from tollhouse.policy.cache import Cache
 from tollhouse.policy.embedded import EmbeddedEngine
 from tollhouse.policy.folder import STOCK_PREFIX, read_pins
 from tollhouse.wire import exact_json
+from tollhouse.wire.shown_json import in_ascii
 
 _ALWAYS_SHOWN = ("transport", "network", "secrets", "timeout_seconds", "labels")
 _SHOWN_IF_SET = ("runtime", "rate_limit", "limits", "mask", "approval_expire_seconds")
