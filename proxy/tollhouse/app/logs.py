@@ -14,7 +14,7 @@ from typing import Any
 import structlog
 from structlog.typing import EventDict
 
-from tollhouse.inbound import write_all
+from tollhouse.files import write_all
 from tollhouse.printable import printable
 
 _STDERR = 2

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from tollhouse.errors import UsageError
+from tollhouse.files import read_at_most
 
 MAX_BYTES = 4 * 1024 * 1024
 MAX_DEPTH = 50
@@ -120,10 +121,7 @@ def _take_as_written(root: yaml.Node, error: ValidationError) -> bool:
 
 def _parse(path: Path, untyped: bool) -> tuple[yaml.Node | None, Any]:
     try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise UsageError(f"{path}: the file is larger than {MAX_BYTES // 2**20} MiB")
+        data = read_at_most(path, MAX_BYTES)
         _check_depth(path, data)
         loader = yaml.CSafeLoader(data)
         root = loader.get_single_node()

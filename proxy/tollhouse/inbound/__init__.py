@@ -4,7 +4,7 @@ from tollhouse.inbound.endpoint import McpEndpoint
 from tollhouse.inbound.http_server import HttpServer
 from tollhouse.inbound.origins import Origins
 from tollhouse.inbound.sessions import Sessions
-from tollhouse.inbound.standard_streams import StandardOutput, write_all
+from tollhouse.inbound.standard_streams import StandardOutput
 from tollhouse.inbound.stdio import StdioListener
 
 __all__ = [
@@ -14,5 +14,4 @@ __all__ = [
     "Sessions",
     "StandardOutput",
     "StdioListener",
-    "write_all",
 ]

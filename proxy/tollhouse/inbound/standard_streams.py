@@ -12,6 +12,8 @@ import select
 import threading
 from collections.abc import AsyncIterator
 
+from tollhouse.files import write_all
+
 _CHUNK = 256 * 1024
 
 
@@ -32,15 +34,6 @@ async def standard_input() -> AsyncIterator[bytes]:
     while chunk := await chunks.get():
         taken.release()
         yield chunk
-
-
-def write_all(descriptor: int, data: bytes) -> None:
-    rest = memoryview(data)
-    while rest:
-        try:
-            rest = rest[os.write(descriptor, rest) :]
-        except BlockingIOError:
-            select.select([], [descriptor], [])
 
 
 class StandardOutput:

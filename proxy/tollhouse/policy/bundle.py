@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tollhouse.errors import UsageError
-from tollhouse.policy.cache import write_atomically
+from tollhouse.files import write_atomically
 from tollhouse.policy.folder import BUILD_KEY, RESERVED
 from tollhouse.wire import exact_json
 

@@ -1,7 +1,6 @@
 """Slow results kept on disk, for several processes at once. Losing the cache costs only time."""
 
 import os
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from hashlib import sha256
@@ -9,16 +8,9 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
+from tollhouse.files import write_atomically
+
 _KEPT_BYTES = 32 * 2**20
-
-
-def write_atomically(path: Path, content: bytes, mode: int) -> None:
-    """A reader sees the old file or the new one, never a part."""
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
-        draft = Path(folder, "draft")
-        draft.write_bytes(content)
-        draft.chmod(mode)
-        draft.replace(path)
 
 
 class Cache:

@@ -10,9 +10,10 @@ from yarl import URL
 
 from tollhouse.config.policy import PolicyConfig
 from tollhouse.errors import Unavailable, UsageError
+from tollhouse.files import write_atomically
 from tollhouse.policy.build import build
 from tollhouse.policy.bundle import MAX_BYTES, Bundle, parse_bundle, read_bundle
-from tollhouse.policy.cache import Cache, write_atomically
+from tollhouse.policy.cache import Cache
 from tollhouse.policy.folder import list_files, read_folder
 
 # A folder that is half written may be a valid, looser policy. So a change counts once it has rested.

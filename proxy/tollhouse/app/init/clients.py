@@ -11,6 +11,7 @@ from platformdirs import user_config_path
 from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, ValidationError
 
 from tollhouse.errors import UsageError
+from tollhouse.files import read_at_most
 
 # The parser takes a few seconds a megabyte.
 MAX_BYTES = 2**20
@@ -115,10 +116,7 @@ def read_client_config(path: Path) -> ClientConfig:
 
 def _parse(path: Path) -> Any:
     try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise UsageError(f"{path}: the file is larger than {MAX_BYTES // 2**20} MiB")
+        data = read_at_most(path, MAX_BYTES)
         document = json5.loads(data.decode("utf-8-sig"), allow_duplicate_keys=False)
         # json5 leaves an escaped surrogate pair in its two halves.
         return json.loads(json.dumps(document))

@@ -9,7 +9,7 @@ from tollhouse.app.surveying import secrets_of, survey
 from tollhouse.config.models import Config
 from tollhouse.config.yaml_file import nearest
 from tollhouse.errors import UsageError
-from tollhouse.policy.cache import write_atomically
+from tollhouse.files import write_atomically
 from tollhouse.policy.folder import read_pins
 from tollhouse.policy.pins import PINS, Pin, Shown
 from tollhouse.risk import diff

@@ -15,6 +15,7 @@ import yaml
 
 from tollhouse.config.yaml_file import invalid_yaml
 from tollhouse.errors import UsageError
+from tollhouse.files import read_at_most
 from tollhouse.wire import exact_json
 
 MAX_BYTES = 64 * 2**20
@@ -32,10 +33,7 @@ _NUMBER = re.compile(r"[-+]?(?:\.[0-9]{1,400}|[0-9]{1,400}(?:\.[0-9]{0,400})?)(?
 def read_document(path: Path) -> Any:
     """Raises UsageError."""
     try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise UsageError(f"{path}: the file is larger than {MAX_BYTES // 2**20} MiB")
+        data = read_at_most(path, MAX_BYTES)
         text = data.decode(json.detect_encoding(data))
         return _from_text(text, named_yaml=path.suffix.lower() in (".yaml", ".yml"))
     except OSError as problem:
