@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import structlog
 
@@ -19,13 +19,15 @@ from tollhouse.approvals.lifecycle import Asking, Outcome
 from tollhouse.approvals.request import ApprovalRequest, Verdict, binding_of
 from tollhouse.approvals.steps import Record, StepRecorder
 from tollhouse.approvals.viewing import Onlooker
-from tollhouse.approvals.webhook import Webhook
 from tollhouse.config.approvals import ApprovalsConfig
 from tollhouse.errors import Unavailable
 from tollhouse.principal import Principal
 from tollhouse.store import CLEARING_SECONDS, Details, Store, TicketTables
 from tollhouse.wire import exact_json
 from tollhouse.wire.from_client import MAX_NAME_LENGTH
+
+if TYPE_CHECKING:
+    from tollhouse.approvals.webhook import Webhook
 
 HOUSEKEEPING_SECONDS = 1.0
 
@@ -51,6 +53,9 @@ class Approvals:
     async def start(self) -> None:
         """Raises UsageError if the webhook's secret cannot be used."""
         if self._config.webhook:
+            # Only here, since it loads an HTTP client.
+            from tollhouse.approvals.webhook import Webhook
+
             self._webhook = Webhook(self._config.webhook, self._config.console_url)
         self._housekeeper = asyncio.create_task(self._keep_house())
 
