@@ -10,6 +10,7 @@ import structlog
 from tollhouse.admin import admin_token
 from tollhouse.app import logs
 from tollhouse.app.launching import Launcher
+from tollhouse.app.state_dir import make_state_dir
 from tollhouse.approvals import Approvals
 from tollhouse.audit import AuditLog
 from tollhouse.config.models import Config
@@ -126,13 +127,6 @@ def _add_code_mode(parts: Parts, gate: Gate) -> None:
     from tollhouse.gate.search_tools import SearchTools
 
     gate.judge.own_tools.add_code_mode(SearchTools(parts, gate.judge), ExecuteCode(parts, gate))
-
-
-def make_state_dir(config: Config) -> None:
-    try:
-        config.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except OSError as problem:
-        raise UsageError(f"state_dir: {config.state_dir} cannot be made: {problem.strerror}") from None
 
 
 def check_offers(config: Config, offers: Offers) -> None:

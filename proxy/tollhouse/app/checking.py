@@ -10,9 +10,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from tollhouse.app import logs
-from tollhouse.app.assembly import check_offers, make_state_dir
+from tollhouse.app.assembly import check_offers
 from tollhouse.app.console.port import check_console
 from tollhouse.app.launching import Launcher
+from tollhouse.app.state_dir import make_state_dir
 from tollhouse.audit import check_signing_key
 from tollhouse.config.models import Config
 from tollhouse.errors import Unavailable, UsageError

@@ -12,8 +12,8 @@ import structlog
 from structlog.typing import EventDict
 
 from tollhouse.app import logs
-from tollhouse.app.assembly import make_state_dir
 from tollhouse.app.launching import Launcher
+from tollhouse.app.state_dir import make_state_dir
 from tollhouse.config.models import Config
 from tollhouse.errors import Unavailable
 from tollhouse.executors import Sandboxes
