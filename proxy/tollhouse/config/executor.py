@@ -16,10 +16,9 @@ from pydantic import (
 from yarl import URL
 
 from tollhouse.config.secrets import SecretSource
-from tollhouse.config.values import Count, FilePath, Seconds, Text, matching
+from tollhouse.config.values import NETWORK_WORDS, Count, FilePath, Seconds, Text, as_list, matching
 from tollhouse.config.yaml_file import Section, mistake, nearest
 
-_NETWORK_WORDS = ("denied", "internal_only", "any")
 _LOCAL = {"python", "node", "deno", "shell", "read"}
 _IN_AN_IMAGE = {"python", "node", "deno", "shell", "image", "runtime"}
 # For each kind: the keys that it takes beside the common ones, and those that it needs.
@@ -50,7 +49,7 @@ def _host(entry: Any) -> str:
         host, port = url.host_subcomponent, url.port
     except ValueError:
         host = port = None
-    if not match or not host or port == 0 or host in _NETWORK_WORDS:
+    if not match or not host or port == 0 or host in NETWORK_WORDS:
         raise mistake(f"expected a host such as api.example.com or *.example.com:443, not {entry!r}")
     return (match[1] or "") + host.removesuffix(".") + (f":{port}" if port else "")
 
@@ -58,21 +57,17 @@ def _host(entry: Any) -> str:
 def _network(value: Any) -> str | tuple[str, ...]:
     if isinstance(value, list | tuple) and value:
         return tuple(map(_host, value))
-    if str(value).lower() not in _NETWORK_WORDS:
-        raise mistake(f"neither a list of hosts nor a known word; {nearest(str(value), _NETWORK_WORDS)}")
+    if str(value).lower() not in NETWORK_WORDS:
+        raise mistake(f"neither a list of hosts nor a known word; {nearest(str(value), NETWORK_WORDS)}")
     return str(value).lower()
 
 
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
 def _secret_names(value: Any) -> Any:
-    return [] if isinstance(value, str) and value.lower() == "none" else _as_list(value)
+    return [] if isinstance(value, str) and value.lower() == "none" else as_list(value)
 
 
 Program = Annotated[Text, Field(min_length=1), AfterValidator(_program)]
-Paths = Annotated[list[FilePath], BeforeValidator(_as_list)]
+Paths = Annotated[list[FilePath], BeforeValidator(as_list)]
 Word = Annotated[str, matching(r"[^\s-]\S*", "one word that does not start with '-'")]
 Network = Annotated[
     Literal["denied", "internal_only", "any"] | tuple[str, ...],

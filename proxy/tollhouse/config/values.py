@@ -11,6 +11,8 @@ from yarl import URL
 
 from tollhouse.config.yaml_file import mistake
 
+NETWORK_WORDS = ("denied", "internal_only", "any")
+
 
 class Address(NamedTuple):
     host: str
@@ -89,6 +91,10 @@ def _http_url(value: str, info: ValidationInfo) -> str:
     if not valid:
         raise mistake("expected a URL that starts with http:// or https://")
     return value
+
+
+def as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
 
 
 one_or_more = BeforeValidator(

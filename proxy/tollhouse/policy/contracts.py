@@ -16,7 +16,7 @@ from pydantic import (
 from yarl import URL
 
 from tollhouse.config import values
-from tollhouse.config.values import Count, Text, matching
+from tollhouse.config.values import NETWORK_WORDS, Count, Text, as_list, matching
 from tollhouse.config.yaml_file import Section, mistake, nearest
 
 # A test holds these two to the Rego.
@@ -33,7 +33,6 @@ CODE_MODE_TOOLS = ("execute_code", "search_tools")
 _TOOL_KEYS = ("runtime", "description", "input_schema", "argv")
 _PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w-]*)\}")
 _RATE_UNITS = ("second", "minute", "hour", "day")
-_NETWORK_WORDS = ("denied", "internal_only", "any")
 _MASKS = ("email", "card", "token")
 
 
@@ -58,7 +57,7 @@ def _host(text: str) -> str:
 
 
 def _host_and_port(text: str) -> str:
-    if text.lower() in _NETWORK_WORDS:
+    if text.lower() in NETWORK_WORDS:
         raise mistake(f"{text!r} stands alone, not in a list of hosts")
     match = re.fullmatch(r"\[([^\]]+)\](?::([0-9]{1,5}))?|([^:]+):([0-9]{1,5})", text)
     host, port = (_host(match[1] or match[3]), match[2] or match[4]) if match else (_host(text), None)
@@ -92,16 +91,12 @@ def _mask(word: Any) -> str:
     return str(word).lower()
 
 
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
 Name = Annotated[str, matching(r"\S(.*\S)?", "a name, without spaces around it")]
 Mask = Annotated[Literal["email", "card", "token"], BeforeValidator(_mask)]
 Host = Annotated[str, AfterValidator(_host_and_port)]
 Seconds = Annotated[values.Seconds, PlainSerializer(lambda given: int(given) if given % 1 == 0 else given)]
 Limit = Annotated[Count, Field(lt=2**31)]
-Names = Annotated[list[Name], BeforeValidator(_as_list, json_schema_input_type=list[str] | str)]
+Names = Annotated[list[Name], BeforeValidator(as_list, json_schema_input_type=list[str] | str)]
 
 
 class _Written(Section):
@@ -151,9 +146,9 @@ class Contract(_Written):
     rate_limit: Annotated[str, BeforeValidator(_rate)] | None = Field(None, examples=["10/minute"])
     limits: Limits | None = None
     logging: Logging | None = None
-    mask: (
-        Annotated[list[Mask], BeforeValidator(_as_list, json_schema_input_type=list[Mask] | Mask)] | None
-    ) = None
+    mask: Annotated[list[Mask], BeforeValidator(as_list, json_schema_input_type=list[Mask] | Mask)] | None = (
+        None
+    )
     trust: Literal["trusted", "partial"] | None = None
     labels: Names | None = None
     validated: bool | None = Field(None, alias="validate", strict=True)
@@ -174,8 +169,8 @@ class Contract(_Written):
                     _host_and_port(entry if isinstance(entry, str) else "")
                 except ValueError as error:
                     raise mistake(str(error), index) from None
-        elif value not in _NETWORK_WORDS:
-            hint = nearest(str(value), _NETWORK_WORDS)
+        elif value not in NETWORK_WORDS:
+            hint = nearest(str(value), NETWORK_WORDS)
             raise mistake(f"unknown value {value!r}; {hint} (hosts go in a list: [api.example.com])")
         return validate(value)
 
