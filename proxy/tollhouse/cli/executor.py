@@ -39,26 +39,8 @@ def serve(
 
     Example: tollhouse executor serve --listen unix:///run/tollhouse/executor.sock
     """
-    import os
-
-    import uvloop
-
-    from tollhouse.app import logs
-    from tollhouse.config.loading import load_config
-    from tollhouse.config.models import Config
-    from tollhouse.config.secrets import SecretSource
-    from tollhouse.executors import server, tls
-    from tollhouse.secrets.sources import read_source
+    from tollhouse.app.remote_executor import serve_sandboxes
 
     if tls_key and not tls_cert:
         raise click.UsageError("--tls-key needs --tls-cert")
-    logs.configure(str)
-    from_variable = SecretSource(env=_TOKEN_VARIABLE) if _TOKEN_VARIABLE in os.environ else None
-    serving = server.serving(
-        load_config(config_file) if config_file else Config(),
-        read_source,
-        listen,
-        SecretSource(file=token_file) if token_file else from_variable,
-        tls.presenting(tls_cert, tls_key) if tls_cert else None,
-    )
-    uvloop.run(server.serve_until_signalled(serving))
+    serve_sandboxes(config_file, listen, token_file, _TOKEN_VARIABLE, tls_cert, tls_key)
