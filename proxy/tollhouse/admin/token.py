@@ -12,10 +12,10 @@ from tollhouse.errors import UsageError
 
 def admin_token(state_dir: Path) -> str:
     """Reads `admin-token`, creating it first if need be. Raises UsageError."""
-    return generated(state_dir / "admin-token", "the admin token")
+    return generated_secret(state_dir / "admin-token", "the admin token")
 
 
-def generated(path: Path, what: str) -> str:
+def generated_secret(path: Path, what: str) -> str:
     """Raises UsageError."""
     try:
         if not path.exists():

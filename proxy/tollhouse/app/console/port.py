@@ -10,8 +10,8 @@ import structlog
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from tollhouse.admin import admin_token, generated_secret
 from tollhouse.admin.console import Backing, Links, is_console_path
-from tollhouse.admin.token import admin_token, generated
 from tollhouse.app.assembly import Tollhouse
 from tollhouse.config.models import Config
 from tollhouse.config.values import Address
@@ -100,7 +100,7 @@ def _provider(config: Config, authenticator: Authenticator) -> "OpenIdProvider |
 
 def _session_key(config: Config) -> str:
     if config.console.session_key is None:
-        return generated(config.state_dir / "console-key", "the console's key")
+        return generated_secret(config.state_dir / "console-key", "the console's key")
     if len(key := read_source(config.console.session_key).strip()) < _SHORTEST_KEY:
         raise UsageError(
             f"console.session_key: give {_SHORTEST_KEY} characters or more: `openssl rand -base64 32`"
