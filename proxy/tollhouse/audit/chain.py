@@ -15,7 +15,7 @@ import msgspec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from tollhouse.audit import files, keys, lines, runs
-from tollhouse.audit.console import Console
+from tollhouse.audit.stream import LineStream
 from tollhouse.config.models import Config
 from tollhouse.wire import exact_json
 
@@ -34,9 +34,9 @@ def _date(second: int) -> str:
 
 
 class Chain:
-    def __init__(self, config: Config, key: Ed25519PrivateKey, console: Console | None) -> None:
+    def __init__(self, config: Config, key: Ed25519PrivateKey, stream: LineStream | None) -> None:
         """Begins a run with its start record, which is on disk when this returns."""
-        self._config, self._folder, self._key, self._console = config, config.audit_dir, key, console
+        self._config, self._folder, self._key, self._stream = config, config.audit_dir, key, stream
         self.key_id, self.hashing_key = keys.key_id(key.public_key()), keys.hashing_key(key)
         self.last_line = b""
         self._seq, self._prev, self._part = 0, "", -1
@@ -58,7 +58,7 @@ class Chain:
 
     def successor(self, key: Ed25519PrivateKey) -> "Chain":
         """A run has one key, so a new key begins a new run."""
-        return Chain(self._config, key, self._console)
+        return Chain(self._config, key, self._stream)
 
     def append(self, record: bytes) -> None:
         """After a failure the chain is as it was before."""
@@ -132,8 +132,8 @@ class Chain:
     def _advance(self, line: bytes) -> None:
         self._seq, self._prev = self._seq + 1, lines.digest(line)
         self._size, self.last_line = self._size + len(line) + 1, line
-        if self._console:
-            self._console.add(line)
+        if self._stream:
+            self._stream.add(line)
 
     def _cut_torn_line(self) -> None:
         os.ftruncate(self._descriptor, self._size)

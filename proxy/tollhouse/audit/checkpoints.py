@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import structlog
 
-from tollhouse.audit.console import Console
+from tollhouse.audit.stream import LineStream
 from tollhouse.audit.writer import Writer
 from tollhouse.config.audit import CheckpointsConfig
 from tollhouse.errors import Unavailable
@@ -44,10 +44,10 @@ class Checkpoints:
             if self._config.to != "stdout":
                 await self._post(marks)
             elif self._descriptor is not None:
-                console = Console(self._descriptor)
+                stream = LineStream(self._descriptor)
                 for line in marks:
-                    console.add(line)
-                console.flush(wait=False)
+                    stream.add(line)
+                stream.flush(wait=False)
         except Exception as error:
             # Not the error's text, which may quote a URL that holds a credential.
             if not self._failing:

@@ -11,9 +11,9 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from tollhouse.audit import keys
 from tollhouse.audit.chain import Chain, entry
 from tollhouse.audit.checkpoints import Checkpoints
-from tollhouse.audit.console import STDERR, STDOUT, Console
 from tollhouse.audit.rations import Ration
 from tollhouse.audit.redaction import Redactor, Rules, Scrubber
+from tollhouse.audit.stream import STDERR, STDOUT, LineStream
 from tollhouse.audit.trail import Recorder, Trail
 from tollhouse.audit.writer import Writer
 from tollhouse.config.models import Config
@@ -53,15 +53,15 @@ class AuditLog:
         """
         audit, key = config.audit, keys.load_signing_key(config)
         descriptor = STDERR if stdout_taken else STDOUT
-        console = Console(descriptor) if audit.stdout else None
+        stream = LineStream(descriptor) if audit.stdout else None
         try:
-            writer = Writer(Chain(config, key, console), console)
+            writer = Writer(Chain(config, key, stream), stream)
         except OSError as error:
             cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
             raise UsageError(f"the audit folder {config.audit_dir} cannot be written: {cause}") from None
         checkpoints = None
         if audit.checkpoints:
-            checkpoints = Checkpoints(writer, audit.checkpoints, None if console else descriptor)
+            checkpoints = Checkpoints(writer, audit.checkpoints, None if stream else descriptor)
         key_watch = asyncio.create_task(_watch_key(config, key, writer))
         return cls(Recorder(writer, scrubber, audit.sync), checkpoints, key_watch)
 

@@ -11,7 +11,7 @@ import structlog
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from tollhouse.audit.chain import Chain, entry
-from tollhouse.audit.console import Console
+from tollhouse.audit.stream import LineStream
 from tollhouse.errors import Unavailable
 
 # Leaves half of the promised 100 ms for the sync itself.
@@ -29,11 +29,11 @@ _log = structlog.get_logger()
 class Writer:
     """Lives on one event loop. Writes happen there; syncs happen in a thread, one for all who wait."""
 
-    def __init__(self, chain: Chain, console: Console | None) -> None:
+    def __init__(self, chain: Chain, stream: LineStream | None) -> None:
         self.problem: str | None = None
         self.marks = deque([chain.last_line], maxlen=100)
         """The start, head and stop lines that have not been sent as checkpoints yet."""
-        self._chain, self._console, self._marked = chain, console, chain.last_line
+        self._chain, self._stream, self._marked = chain, stream, chain.last_line
         self._next_key: Ed25519PrivateKey | None = None
         self._loop = asyncio.get_running_loop()
         # Its own thread, since the loop's shared pool can be taken up by slow name look-ups.
@@ -46,7 +46,7 @@ class Writer:
         self._sync_failed = self._stalled = self._closed = False
         # When the oldest record came that no sync has begun on, and that none has finished.
         self._unsynced_since = self._syncing_since = 0.0
-        if console:
+        if stream:
             self._sync_after(0)
 
     @property
@@ -222,8 +222,8 @@ class Writer:
 
     def _flush(self) -> None:
         self._chain.sync()
-        if self._console:
-            self._console.flush()
+        if self._stream:
+            self._stream.flush()
 
     def _refuse(self, waiting: list[asyncio.Future[None]], error: OSError) -> None:
         self._sync_failed = True

@@ -7,7 +7,7 @@ from collections import deque
 STDOUT, STDERR = 1, 2
 
 
-class Console:
+class LineStream:
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         self._lines: deque[bytes] = deque()
