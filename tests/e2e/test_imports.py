@@ -1,0 +1,23 @@
+"""A command loads only the libraries that it needs."""
+
+import subprocess
+import sys
+
+import pytest
+
+
+@pytest.mark.parametrize(
+    ("module", "needless"),
+    [
+        ("cli", {"asyncio", "pydantic", "structlog", "tollhouse.app", "tollhouse.config"}),
+        ("approvals.inboxes", {"aiohttp"}),
+        ("app.pins.comparing", {"tollhouse.gate", "uvicorn"}),
+        ("app.remote_executor", {"tollhouse.gate", "uvicorn"}),
+        ("app.serving", {"httpx", "jinja2", "jwt", "opa_client", "psycopg", "sqlglot"}),
+    ],
+)
+def test_a_command_leaves_alone_what_it_does_not_use(module, needless):
+    code = f"import sys, tollhouse.{module}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert f"tollhouse.{module}" in loaded
+    assert not needless.intersection(loaded)
