@@ -140,11 +140,9 @@ def _with_store_url_expanded(config: Config) -> Config:
 
 
 def _admin_address(config: Config) -> str:
-    # An address that listens everywhere is reached on loopback.
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(config.admin.host, config.admin.host)
     if config.admin.port == 0:
         raise UsageError("the config leaves the admin port to the system; give its address with --url")
-    return f"{'https' if config.tls.admin else 'http'}://{config.admin._replace(host=host)}"
+    return f"{'https' if config.tls.admin else 'http'}://{config.admin.from_here}"
 
 
 def _as_served(ticket: dict[str, Any]) -> dict[str, Any]:

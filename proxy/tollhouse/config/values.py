@@ -12,6 +12,8 @@ from yarl import URL
 from tollhouse.config.yaml_file import mistake
 
 NETWORK_WORDS = ("denied", "internal_only", "any")
+# In a contract's `argv`. What the policy checks must be what the executor fills in.
+PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w-]*)\}")
 
 
 class Address(NamedTuple):
@@ -24,6 +26,11 @@ class Address(NamedTuple):
             return ipaddress.ip_address(self.host).is_loopback
         except ValueError:
             return self.host == "localhost"
+
+    @property
+    def from_here(self) -> "Address":
+        """An address that listens everywhere is reached on loopback."""
+        return self._replace(host={"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host))
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"

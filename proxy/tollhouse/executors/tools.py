@@ -7,12 +7,12 @@ from itertools import dropwhile
 from pathlib import PurePosixPath
 from typing import Any
 
+from tollhouse.config.values import PLACEHOLDER
 from tollhouse.errors import TollhouseError, Unavailable
 from tollhouse.executors.jobs import Program
 from tollhouse.wire import exact_json
 
 _STOCK_RUNTIMES = {"run_shell": "shell", "run_python": "python", "run_javascript": "javascript"}
-_PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w-]*)\}")
 _SHELLS = ("sh", "ash", "bash", "dash", "ksh", "zsh")
 # Linux's MAX_ARG_STRLEN, which counts the closing NUL.
 _LONGEST_WORD = 128 * 1024 - 1
@@ -91,7 +91,7 @@ class SandboxTool:
             raise Unavailable(f"the contract of {self.name!r} gives neither 'runtime' nor 'argv'")
         if self.interpreter and self._source_argument not in self._schema().get("properties", {}):
             raise Unavailable(f"the input_schema of {self.name!r} lacks {self._source_argument!r}")
-        if _PLACEHOLDER.search(_shell_script(self.argv or ())):
+        if PLACEHOLDER.search(_shell_script(self.argv or ())):
             raise Unavailable(
                 f"the argv of {self.name!r} would have a shell parse an argument; "
                 "pass it after the script, as in [sh, -c, 'echo \"$1\"', sh, '{name}']"
@@ -124,7 +124,7 @@ class SandboxTool:
         values = {name: rules.get("default") for name, rules in properties.items()} | dict(arguments)
         argv: list[str] = []
         for index, word in enumerate(template):
-            names = _PLACEHOLDER.findall(word)
+            names = PLACEHOLDER.findall(word)
             filled = _words(word, names, values)
             # The program would take it for an option, unless the contract has provided for that.
             free = names and not {"enum", "const", "pattern"} & properties.get(names[0], {}).keys()
@@ -148,9 +148,9 @@ def _shell_script(argv: Sequence[str]) -> str:
 def _words(word: str, names: list[str], values: Mapping[str, Any]) -> list[str]:
     if any(values.get(name) is None for name in names):
         return []
-    if _PLACEHOLDER.fullmatch(word) and isinstance(values[names[0]], list):
+    if PLACEHOLDER.fullmatch(word) and isinstance(values[names[0]], list):
         return [_as_text(item) for item in values[names[0]]]
-    return [_PLACEHOLDER.sub(lambda match: _as_text(values[match[1]]), word)]
+    return [PLACEHOLDER.sub(lambda match: _as_text(values[match[1]]), word)]
 
 
 def _as_text(value: Any) -> str:

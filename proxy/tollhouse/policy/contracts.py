@@ -16,7 +16,7 @@ from pydantic import (
 from yarl import URL
 
 from tollhouse.config import values
-from tollhouse.config.values import NETWORK_WORDS, Count, Text, as_list, matching
+from tollhouse.config.values import NETWORK_WORDS, PLACEHOLDER, Count, Text, as_list, matching
 from tollhouse.config.yaml_file import Section, mistake, nearest
 
 # A test holds these two to the Rego.
@@ -31,7 +31,6 @@ IMPLIED_RUNTIMES = {
 CODE_MODE_TOOLS = ("execute_code", "search_tools")
 
 _TOOL_KEYS = ("runtime", "description", "input_schema", "argv")
-_PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w-]*)\}")
 _RATE_UNITS = ("second", "minute", "hour", "day")
 _MASKS = ("email", "card", "token")
 
@@ -209,7 +208,7 @@ class Contract(_Written):
                 raise mistake("only for 'transport: sandboxed_exec'", key)
         properties: Any = (self.input_schema or {}).get("properties", {})
         for index, word in enumerate(self.argv or ()):
-            for name in _PLACEHOLDER.findall(word):
+            for name in PLACEHOLDER.findall(word):
                 if name not in properties:
                     problem = f"{{{name}}} is not a property of input_schema; {nearest(name, properties)}"
                     raise mistake(problem, "argv", index)

@@ -22,9 +22,7 @@ _CODE = re.compile(r"([0-9]{1,12}-[0-9a-f]{8})-([0-9a-f]{32})")
 class Links:
     def __init__(self, scheme: str, address: Address, token: str | None) -> None:
         """`token` is local-admin's. With `auth` there is none, and no link signs in."""
-        # An address that listens everywhere is reached on loopback.
-        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address.host, address.host)
-        self.home = f"{scheme}://{address._replace(host=host)}/"
+        self.home = f"{scheme}://{address.from_here}/"
         self.token = token
         # Another process, or this one after a restart, does not know which codes were used here.
         self._process = secrets.token_hex(8)
