@@ -8,12 +8,13 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from tollhouse.chores import Chores
 from tollhouse.errors import Unavailable
 from tollhouse.gate.call import Call, Caller, Request
 from tollhouse.gate.outcome import Outcome
 from tollhouse.gate.records import Records
 from tollhouse.gate.results import Results
-from tollhouse.upstreams import Chores, Connection, Exchange, own_request
+from tollhouse.upstreams import Connection, Exchange, own_request
 from tollhouse.wire import messages, protocol
 from tollhouse.wire.large import aside
 from tollhouse.wire.messages import ABSENT, Message, ProtocolError, members_of, text_of

@@ -6,11 +6,12 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from functools import partial
 from typing import Any
 
+from tollhouse.chores import Chores
 from tollhouse.gate import Caller, Relay, Request
 from tollhouse.inbound.questions import Questions
 from tollhouse.inbound.streams import Stream
 from tollhouse.principal import Principal
-from tollhouse.upstreams import Chores, Client, Exchange, Origin, Upstreams, decline
+from tollhouse.upstreams import Client, Exchange, Origin, Upstreams, decline
 from tollhouse.wire import messages, protocol
 from tollhouse.wire.messages import Message, RequestId
 

@@ -6,12 +6,13 @@ import secrets
 import time
 from collections.abc import Callable, Hashable
 
+from tollhouse.chores import Chores
 from tollhouse.config.limits import LimitsConfig
 from tollhouse.gate import Relay
 from tollhouse.inbound.budget import Budget
 from tollhouse.inbound.session import Session
 from tollhouse.principal import Principal
-from tollhouse.upstreams import Chores, Upstreams
+from tollhouse.upstreams import Upstreams
 from tollhouse.wire import protocol
 from tollhouse.wire.messages import Message, ProtocolError
 

@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Coroutine
 from typing import Any
 
+from tollhouse.chores import Chores
 from tollhouse.inbound.session import Session
 from tollhouse.inbound.sessions import Sessions
 from tollhouse.inbound.standard_streams import StandardOutput, standard_input
 from tollhouse.principal import LOCAL_AGENT
-from tollhouse.upstreams import Chores
 from tollhouse.wire import from_client, messages, protocol
 from tollhouse.wire.framing import LineSplitter, TooLarge
 from tollhouse.wire.from_client import Malformed

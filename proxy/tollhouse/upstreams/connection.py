@@ -5,10 +5,11 @@ import contextlib
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import replace
 
+from tollhouse.chores import Chores
 from tollhouse.errors import Unavailable
 from tollhouse.upstreams.catalogue import Catalogue
 from tollhouse.upstreams.dialer import own_hello
-from tollhouse.upstreams.exchange import Channel, Chores, Client, Exchange, Greeted, Sink, decline, own_id
+from tollhouse.upstreams.exchange import Channel, Client, Exchange, Greeted, Sink, decline, own_id
 from tollhouse.upstreams.http_client import Rejected
 from tollhouse.upstreams.pages import Pages, read_pages
 from tollhouse.upstreams.session_bridge import SessionBridge

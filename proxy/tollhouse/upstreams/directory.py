@@ -7,13 +7,14 @@ from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Any
 
+from tollhouse.chores import Chores
 from tollhouse.config.models import Config
 from tollhouse.upstreams.access import Access
 from tollhouse.upstreams.catalogue import Tools
 from tollhouse.upstreams.child import Process
 from tollhouse.upstreams.connection import Connection
 from tollhouse.upstreams.dialer import OWN_META, own_hello
-from tollhouse.upstreams.exchange import Chores, Client, own_id
+from tollhouse.upstreams.exchange import Client, own_id
 from tollhouse.upstreams.merged import MergedView
 from tollhouse.upstreams.roll_call import roll_call
 from tollhouse.upstreams.upstream import Upstream

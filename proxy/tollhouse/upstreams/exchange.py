@@ -5,18 +5,14 @@ import contextlib
 import itertools
 import re
 import secrets
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from importlib.metadata import version
-from typing import Any, Protocol
-
-import structlog
+from typing import Protocol
 
 from tollhouse.errors import Unavailable
 from tollhouse.wire import messages, protocol
 from tollhouse.wire.messages import Message, RequestId
-
-log = structlog.get_logger()
 
 IDENTITY = {"name": "tollhouse", "version": version("tollhouse")}
 _LONGEST_QUOTE = 300
@@ -145,30 +141,3 @@ def refusal_of(upstream: str, method: str, reply: Message) -> Unavailable:
         # Not inside a word, since half of a credential would not be scrubbed.
         said = re.sub(r"[!-~]*\Z", "…", said[:_LONGEST_QUOTE], count=1)
     return Unavailable(f"upstream {upstream!r} answered {method} with an error: {said}")
-
-
-class Chores:
-    """Work that nobody waits for. It is kept from the garbage collector, and ended on close."""
-
-    def __init__(self) -> None:
-        self._tasks: set[asyncio.Task[Any]] = set()
-
-    def start(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._finished)
-        return task
-
-    def _finished(self, task: asyncio.Task[Any]) -> None:
-        self._tasks.discard(task)
-        problem = None if task.cancelled() else task.exception()
-        if problem and not isinstance(problem, Unavailable):
-            log.error("background work failed", exc_info=problem)
-
-    async def close(self, grace_seconds: float = 0) -> None:
-        if grace_seconds and self._tasks:
-            await asyncio.wait(self._tasks, timeout=grace_seconds)
-        tasks = self._tasks - {asyncio.current_task()}
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)

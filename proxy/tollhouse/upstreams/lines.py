@@ -6,9 +6,10 @@ import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from tollhouse.chores import Chores
 from tollhouse.errors import Unavailable
 from tollhouse.upstreams.dialer import Dialer
-from tollhouse.upstreams.exchange import Chores, Exchange, Link, Origin, Sink, decline, own_id, refusal_of
+from tollhouse.upstreams.exchange import Exchange, Link, Origin, Sink, decline, own_id, refusal_of
 from tollhouse.upstreams.streamable import SessionLost
 from tollhouse.wire import messages, protocol
 from tollhouse.wire.messages import Message, object_in

@@ -6,9 +6,10 @@ from typing import Any, NoReturn, TypeVar
 
 from msgspec import Raw
 
+from tollhouse.chores import Chores
 from tollhouse.errors import Unavailable
 from tollhouse.upstreams.connection import Connection
-from tollhouse.upstreams.exchange import IDENTITY, NOWHERE, Chores, Client, Exchange, own_id, own_request
+from tollhouse.upstreams.exchange import IDENTITY, NOWHERE, Client, Exchange, own_id, own_request
 from tollhouse.upstreams.merged_lists import MergedLists
 from tollhouse.upstreams.resource_owners import ResourceOwners
 from tollhouse.upstreams.roll_call import answered, roll_call

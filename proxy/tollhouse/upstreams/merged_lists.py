@@ -6,9 +6,10 @@ from collections.abc import Awaitable, Callable, Iterable
 import structlog
 from msgspec import Raw
 
+from tollhouse.chores import Chores
 from tollhouse.errors import Unavailable
 from tollhouse.upstreams.connection import Connection
-from tollhouse.upstreams.exchange import Chores, refusal_of
+from tollhouse.upstreams.exchange import refusal_of
 from tollhouse.upstreams.roll_call import roll_call
 from tollhouse.wire import protocol
 from tollhouse.wire.messages import Message

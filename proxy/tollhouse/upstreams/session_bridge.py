@@ -6,8 +6,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn
 
+from tollhouse.chores import Chores
 from tollhouse.upstreams.dialer import own_hello
-from tollhouse.upstreams.exchange import Chores, Exchange, Greeted, Origin, Sink, decline, own_id, refusal_of
+from tollhouse.upstreams.exchange import Exchange, Greeted, Origin, Sink, decline, own_id, refusal_of
 from tollhouse.upstreams.parked import ParkedCall
 from tollhouse.upstreams.subscription import Subscription
 from tollhouse.wire import messages, protocol

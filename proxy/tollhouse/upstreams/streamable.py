@@ -7,8 +7,9 @@ from functools import partial
 
 import aiohttp
 
+from tollhouse.chores import Chores
 from tollhouse.errors import Unavailable
-from tollhouse.upstreams.exchange import Chores, Exchange, Origin, Sink, cancellation, own_id
+from tollhouse.upstreams.exchange import Exchange, Origin, Sink, cancellation, own_id
 from tollhouse.upstreams.http_client import HttpClient, NotReceived, Rejected, StreamBroke
 from tollhouse.wire import headers as mcp_headers
 from tollhouse.wire.framing import EventParser

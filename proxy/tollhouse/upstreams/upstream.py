@@ -4,13 +4,14 @@ import asyncio
 from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 
+from tollhouse.chores import Chores
 from tollhouse.config.limits import LimitsConfig
 from tollhouse.config.upstream import UpstreamConfig
 from tollhouse.net.tls import client_context
 from tollhouse.upstreams.access import Access
 from tollhouse.upstreams.catalogue import Listings
 from tollhouse.upstreams.dialer import Dialer, own_hello
-from tollhouse.upstreams.exchange import Chores, Client
+from tollhouse.upstreams.exchange import Client
 from tollhouse.upstreams.http_client import HttpClient
 from tollhouse.upstreams.lines import Line, Seat
 from tollhouse.upstreams.processes import Launcher, Processes
