@@ -4,8 +4,9 @@ from tollhouse.upstreams.catalogue import Tool
 from tollhouse.upstreams.child import Process, child_process, inherited_environment
 from tollhouse.upstreams.connection import Connection
 from tollhouse.upstreams.directory import Upstreams
-from tollhouse.upstreams.exchange import NOWHERE, Client, Exchange, Origin, Sink, decline, own_request
+from tollhouse.upstreams.exchange import NOWHERE, Client, Exchange, Origin, Sink, decline
 from tollhouse.upstreams.merged import MergedView
+from tollhouse.upstreams.own_messages import own_request
 from tollhouse.upstreams.view import Target, View
 
 __all__ = [

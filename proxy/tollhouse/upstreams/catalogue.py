@@ -13,7 +13,7 @@ from msgspec import Raw
 
 from tollhouse.chores import Chores
 from tollhouse.errors import Unavailable
-from tollhouse.upstreams.exchange import own_request, refusal_of
+from tollhouse.upstreams.own_messages import own_request, refusal_of
 from tollhouse.upstreams.pages import Pages
 from tollhouse.wire import exact_json, headers, protocol
 from tollhouse.wire.messages import Message

@@ -8,9 +8,9 @@ from dataclasses import replace
 from tollhouse.chores import Chores
 from tollhouse.errors import Unavailable
 from tollhouse.upstreams.catalogue import Catalogue
-from tollhouse.upstreams.dialer import own_hello
-from tollhouse.upstreams.exchange import Channel, Client, Exchange, Greeted, Sink, decline, own_id
+from tollhouse.upstreams.exchange import Channel, Client, Exchange, Greeted, Sink, decline
 from tollhouse.upstreams.http_client import Rejected
+from tollhouse.upstreams.own_messages import own_hello, own_id
 from tollhouse.upstreams.pages import Pages, read_pages
 from tollhouse.upstreams.session_bridge import SessionBridge
 from tollhouse.upstreams.stateless_bridge import StatelessBridge

@@ -5,9 +5,10 @@ import time
 from collections.abc import Callable
 
 from tollhouse.errors import Unavailable
-from tollhouse.upstreams.exchange import IDENTITY, Exchange, Link, Sink, decline, own_id
+from tollhouse.upstreams.exchange import Exchange, Link, Sink, decline
 from tollhouse.upstreams.http_client import HttpClient, NotReceived, Rejected
 from tollhouse.upstreams.old_sse import OldSseLink
+from tollhouse.upstreams.own_messages import OWN_META, own_hello, own_id
 from tollhouse.upstreams.processes import Processes
 from tollhouse.upstreams.stdio import StdioLink
 from tollhouse.upstreams.streamable import StreamableLink
@@ -19,21 +20,6 @@ _PROBE_SECONDS = 10
 _SPARE_SECONDS = 60
 _SESSION_ONLY_SECONDS = 300
 _DOUBT_SECONDS = 1
-
-OWN_META = {
-    protocol.VERSION_KEY: protocol.STATELESS_VERSION,
-    protocol.CAPABILITIES_KEY: {},
-    protocol.CLIENT_INFO_KEY: IDENTITY,
-}
-
-
-def own_hello(capabilities: object = None, client: object = None) -> Message:
-    params = {
-        "protocolVersion": protocol.SESSION_VERSIONS[-1],
-        "capabilities": capabilities or {},
-        "clientInfo": client or IDENTITY,
-    }
-    return messages.request(own_id(), "initialize", params)
 
 
 class Dialer:

@@ -13,9 +13,9 @@ from tollhouse.upstreams.access import Access
 from tollhouse.upstreams.catalogue import Tools
 from tollhouse.upstreams.child import Process
 from tollhouse.upstreams.connection import Connection
-from tollhouse.upstreams.dialer import OWN_META, own_hello
-from tollhouse.upstreams.exchange import Client, own_id
+from tollhouse.upstreams.exchange import Client
 from tollhouse.upstreams.merged import MergedView
+from tollhouse.upstreams.own_messages import OWN_META, own_hello, own_id
 from tollhouse.upstreams.roll_call import roll_call
 from tollhouse.upstreams.upstream import Upstream
 from tollhouse.upstreams.view import SingleView, View

@@ -1,21 +1,13 @@
 """What passes between a client's request and the channel that carries it."""
 
-import asyncio
 import contextlib
-import itertools
-import re
-import secrets
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from importlib.metadata import version
 from typing import Protocol
 
 from tollhouse.errors import Unavailable
 from tollhouse.wire import messages, protocol
-from tollhouse.wire.messages import Message, RequestId
-
-IDENTITY = {"name": "tollhouse", "version": version("tollhouse")}
-_LONGEST_QUOTE = 300
+from tollhouse.wire.messages import Message
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,31 +105,3 @@ class Link(Channel, Protocol):
 
     @property
     def alive(self) -> bool: ...
-
-
-_own_ids = (f"tollhouse-{run}-{n}" for run in [secrets.token_hex(4)] for n in itertools.count())
-
-
-def own_id() -> str:
-    """For a request that no client made, or whose id may clash with another's."""
-    return next(_own_ids)
-
-
-def own_request(method: str, cause: Message) -> Message:
-    """A request that Tollhouse needs in order to answer `cause`, in the same era and for the same client."""
-    meta = {key: cause.meta[key] for key in protocol.STATELESS_KEYS if key in cause.meta}
-    return messages.request(own_id(), method, {"_meta": meta} if protocol.VERSION_KEY in meta else {})
-
-
-def cancellation(id: RequestId | None, cause: asyncio.CancelledError) -> Message:
-    reason = str(cause) or "the call timed out or its client left"
-    return messages.notification("notifications/cancelled", {"requestId": id, "reason": reason})
-
-
-def refusal_of(upstream: str, method: str, reply: Message) -> Unavailable:
-    """For an error in answer to a request that Tollhouse itself needed."""
-    said = str((reply.error or {}).get("message"))
-    if len(said) > _LONGEST_QUOTE:
-        # Not inside a word, since half of a credential would not be scrubbed.
-        said = re.sub(r"[!-~]*\Z", "…", said[:_LONGEST_QUOTE], count=1)
-    return Unavailable(f"upstream {upstream!r} answered {method} with an error: {said}")

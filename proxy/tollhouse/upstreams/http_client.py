@@ -12,7 +12,7 @@ from yarl import URL
 from tollhouse.errors import Unavailable
 from tollhouse.net.web import cause_of, proxy_for
 from tollhouse.upstreams.access import Access
-from tollhouse.upstreams.exchange import IDENTITY
+from tollhouse.upstreams.own_messages import IDENTITY
 from tollhouse.wire.framing import Event, EventParser, TooLarge
 
 _CONNECT_SECONDS = 10

@@ -9,8 +9,9 @@ from msgspec import Raw
 from tollhouse.chores import Chores
 from tollhouse.errors import Unavailable
 from tollhouse.upstreams.connection import Connection
-from tollhouse.upstreams.exchange import IDENTITY, NOWHERE, Client, Exchange, own_id, own_request
+from tollhouse.upstreams.exchange import NOWHERE, Client, Exchange
 from tollhouse.upstreams.merged_lists import MergedLists
+from tollhouse.upstreams.own_messages import IDENTITY, own_id, own_request
 from tollhouse.upstreams.resource_owners import ResourceOwners
 from tollhouse.upstreams.roll_call import answered, roll_call
 from tollhouse.upstreams.subscription import Subscription

@@ -9,7 +9,7 @@ from msgspec import Raw
 from tollhouse.chores import Chores
 from tollhouse.errors import Unavailable
 from tollhouse.upstreams.connection import Connection
-from tollhouse.upstreams.exchange import refusal_of
+from tollhouse.upstreams.own_messages import refusal_of
 from tollhouse.upstreams.roll_call import roll_call
 from tollhouse.wire import protocol
 from tollhouse.wire.messages import Message

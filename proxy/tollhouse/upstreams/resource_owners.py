@@ -6,8 +6,8 @@ import re
 from msgspec import Raw
 
 from tollhouse.upstreams.connection import Connection
-from tollhouse.upstreams.exchange import own_request
 from tollhouse.upstreams.merged_lists import MergedLists
+from tollhouse.upstreams.own_messages import own_request
 from tollhouse.wire.messages import Message, items_of, members_of, text_of
 
 _RESOURCES, _TEMPLATES = "resources/list", "resources/templates/list"

@@ -8,7 +8,8 @@ from msgspec import Raw
 
 from tollhouse.chores import Chores
 from tollhouse.errors import Unavailable
-from tollhouse.upstreams.exchange import IDENTITY, Channel, Exchange, Origin, Sink, cancellation, own_id
+from tollhouse.upstreams.exchange import Channel, Exchange, Origin, Sink
+from tollhouse.upstreams.own_messages import IDENTITY, cancellation, own_id
 from tollhouse.wire import messages, protocol
 from tollhouse.wire.messages import ABSENT, Message, members_of, object_in, text_of, value_of
 

@@ -6,7 +6,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NoReturn
 
 from tollhouse.errors import Unavailable
-from tollhouse.upstreams.exchange import NOWHERE, Exchange, Origin, Sink, own_id
+from tollhouse.upstreams.exchange import NOWHERE, Exchange, Origin, Sink
+from tollhouse.upstreams.own_messages import own_id
 from tollhouse.wire import messages, protocol
 from tollhouse.wire.messages import Message, object_in
 

@@ -10,10 +10,11 @@ from tollhouse.config.upstream import UpstreamConfig
 from tollhouse.net.tls import client_context
 from tollhouse.upstreams.access import Access
 from tollhouse.upstreams.catalogue import Listings
-from tollhouse.upstreams.dialer import Dialer, own_hello
+from tollhouse.upstreams.dialer import Dialer
 from tollhouse.upstreams.exchange import Client
 from tollhouse.upstreams.http_client import HttpClient
 from tollhouse.upstreams.lines import Line, Seat
+from tollhouse.upstreams.own_messages import own_hello
 from tollhouse.upstreams.processes import Launcher, Processes
 from tollhouse.wire import messages, protocol
 from tollhouse.wire.messages import Message, object_in

@@ -1,4 +1,4 @@
-from tollhouse.upstreams.exchange import refusal_of
+from tollhouse.upstreams.own_messages import refusal_of
 from tollhouse.wire import messages
 
 

@@ -1,0 +1,55 @@
+"""What Tollhouse says to an upstream in its own name."""
+
+import asyncio
+import itertools
+import re
+import secrets
+from importlib.metadata import version
+
+from tollhouse.errors import Unavailable
+from tollhouse.wire import messages, protocol
+from tollhouse.wire.messages import Message, RequestId
+
+IDENTITY = {"name": "tollhouse", "version": version("tollhouse")}
+OWN_META = {
+    protocol.VERSION_KEY: protocol.STATELESS_VERSION,
+    protocol.CAPABILITIES_KEY: {},
+    protocol.CLIENT_INFO_KEY: IDENTITY,
+}
+_LONGEST_QUOTE = 300
+
+_own_ids = (f"tollhouse-{run}-{n}" for run in [secrets.token_hex(4)] for n in itertools.count())
+
+
+def own_id() -> str:
+    """For a request that no client made, or whose id may clash with another's."""
+    return next(_own_ids)
+
+
+def own_request(method: str, cause: Message) -> Message:
+    """A request that Tollhouse needs in order to answer `cause`, in the same era and for the same client."""
+    meta = {key: cause.meta[key] for key in protocol.STATELESS_KEYS if key in cause.meta}
+    return messages.request(own_id(), method, {"_meta": meta} if protocol.VERSION_KEY in meta else {})
+
+
+def own_hello(capabilities: object = None, client: object = None) -> Message:
+    params = {
+        "protocolVersion": protocol.SESSION_VERSIONS[-1],
+        "capabilities": capabilities or {},
+        "clientInfo": client or IDENTITY,
+    }
+    return messages.request(own_id(), "initialize", params)
+
+
+def cancellation(id: RequestId | None, cause: asyncio.CancelledError) -> Message:
+    reason = str(cause) or "the call timed out or its client left"
+    return messages.notification("notifications/cancelled", {"requestId": id, "reason": reason})
+
+
+def refusal_of(upstream: str, method: str, reply: Message) -> Unavailable:
+    """For an error in answer to a request that Tollhouse itself needed."""
+    said = str((reply.error or {}).get("message"))
+    if len(said) > _LONGEST_QUOTE:
+        # Not inside a word, since half of a credential would not be scrubbed.
+        said = re.sub(r"[!-~]*\Z", "…", said[:_LONGEST_QUOTE], count=1)
+    return Unavailable(f"upstream {upstream!r} answered {method} with an error: {said}")
