@@ -20,7 +20,7 @@ from tollhouse.policy import open_policy
 from tollhouse.principal import Principal, Proof
 from tollhouse.secrets import Secrets, fetched, read_source
 from tollhouse.secrets.vault import path_step
-from tollhouse.upstreams.http_client import HttpClient, NotReceived, Rejected
+from tollhouse.upstreams.transports.http_client import HttpClient, NotReceived, Rejected
 
 HEADER = {"upstream": "desk", "header": "Authorization", "format": "Bearer {value}"}
 ISSUER = {"oidc": {"issuer": "https://id.example.com", "audience": "tollhouse"}}

@@ -19,7 +19,7 @@ from tollhouse.net.web import Web
 from tollhouse.secrets import Secrets
 from tollhouse.secrets.sign_in import browser, keychain, session
 from tollhouse.secrets.sign_in.discovery import bearer_parameters, covers
-from tollhouse.upstreams.http_client import HttpClient
+from tollhouse.upstreams.transports.http_client import HttpClient
 
 RESOURCE = "/.well-known/oauth-protected-resource/mcp"
 METADATA = "/.well-known/oauth-authorization-server"

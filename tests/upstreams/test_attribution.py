@@ -2,8 +2,9 @@ import asyncio
 
 import pytest
 
-from tollhouse.upstreams import Exchange, attribution, decline
-from tollhouse.upstreams.attribution import Attribution, Pending
+from tollhouse.upstreams import Exchange, decline
+from tollhouse.upstreams.transports import attribution
+from tollhouse.upstreams.transports.attribution import Attribution, Pending
 from tollhouse.wire import messages
 
 QUESTION = messages.request(1, "elicitation/create", {})

@@ -5,8 +5,9 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from tollhouse.errors import Unavailable
-from tollhouse.upstreams import Exchange, decline, streamable
-from tollhouse.upstreams.http_client import HttpClient
+from tollhouse.upstreams import Exchange, decline
+from tollhouse.upstreams.transports import streamable
+from tollhouse.upstreams.transports.http_client import HttpClient
 from tollhouse.wire import messages
 
 

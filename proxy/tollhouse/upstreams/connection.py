@@ -7,13 +7,13 @@ from dataclasses import replace
 
 from tollhouse.chores import Chores
 from tollhouse.errors import Unavailable
+from tollhouse.upstreams.bridges.session_bridge import SessionBridge
+from tollhouse.upstreams.bridges.stateless_bridge import StatelessBridge
 from tollhouse.upstreams.catalogue import Catalogue
 from tollhouse.upstreams.exchange import Channel, Client, Exchange, Greeted, Sink, decline
-from tollhouse.upstreams.http_client import Rejected
 from tollhouse.upstreams.own_messages import own_hello, own_id
 from tollhouse.upstreams.pages import Pages, read_pages
-from tollhouse.upstreams.session_bridge import SessionBridge
-from tollhouse.upstreams.stateless_bridge import StatelessBridge
+from tollhouse.upstreams.transports.http_client import Rejected
 from tollhouse.upstreams.upstream import Upstream
 from tollhouse.wire import protocol
 from tollhouse.wire.messages import Message, members_of, text_of

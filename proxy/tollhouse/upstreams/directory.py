@@ -11,12 +11,12 @@ from tollhouse.chores import Chores
 from tollhouse.config.models import Config
 from tollhouse.upstreams.access import Access
 from tollhouse.upstreams.catalogue import Tools
-from tollhouse.upstreams.child import Process
 from tollhouse.upstreams.connection import Connection
 from tollhouse.upstreams.exchange import Client
-from tollhouse.upstreams.merged import MergedView
+from tollhouse.upstreams.merged.view import MergedView
 from tollhouse.upstreams.own_messages import OWN_META, own_hello, own_id
 from tollhouse.upstreams.roll_call import roll_call
+from tollhouse.upstreams.transports.child import Process
 from tollhouse.upstreams.upstream import Upstream
 from tollhouse.upstreams.view import SingleView, View
 from tollhouse.wire import messages, protocol

@@ -8,10 +8,10 @@ from functools import partial
 
 from tollhouse.chores import Chores
 from tollhouse.errors import Unavailable
-from tollhouse.upstreams.dialer import Dialer
 from tollhouse.upstreams.exchange import Exchange, Link, Origin, Sink, decline
 from tollhouse.upstreams.own_messages import own_id, refusal_of
-from tollhouse.upstreams.streamable import SessionLost
+from tollhouse.upstreams.transports.dialer import Dialer
+from tollhouse.upstreams.transports.streamable import SessionLost
 from tollhouse.wire import messages, protocol
 from tollhouse.wire.messages import Message, object_in
 

@@ -10,12 +10,12 @@ from tollhouse.config.upstream import UpstreamConfig
 from tollhouse.net.tls import client_context
 from tollhouse.upstreams.access import Access
 from tollhouse.upstreams.catalogue import Listings
-from tollhouse.upstreams.dialer import Dialer
 from tollhouse.upstreams.exchange import Client
-from tollhouse.upstreams.http_client import HttpClient
 from tollhouse.upstreams.lines import Line, Seat
 from tollhouse.upstreams.own_messages import own_hello
-from tollhouse.upstreams.processes import Launcher, Processes
+from tollhouse.upstreams.transports.dialer import Dialer
+from tollhouse.upstreams.transports.http_client import HttpClient
+from tollhouse.upstreams.transports.processes import Launcher, Processes
 from tollhouse.wire import messages, protocol
 from tollhouse.wire.messages import Message, object_in
 

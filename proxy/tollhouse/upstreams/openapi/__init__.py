@@ -5,10 +5,10 @@ from collections.abc import Iterable
 
 from tollhouse.config.upstream import UpstreamConfig
 from tollhouse.upstreams.access import Access
-from tollhouse.upstreams.dialer import Dialer
 from tollhouse.upstreams.openapi.api import load_api
 from tollhouse.upstreams.openapi.client import ApiClient
 from tollhouse.upstreams.openapi.link import ApiLink
+from tollhouse.upstreams.transports.dialer import Dialer
 
 
 def api_dialer(

@@ -8,8 +8,8 @@ from aiohttp import ClientResponse
 from yarl import URL
 
 from tollhouse.errors import Unavailable
-from tollhouse.upstreams.http_client import HttpClient, StreamBroke
 from tollhouse.upstreams.openapi.operation import HttpRequest
+from tollhouse.upstreams.transports.http_client import HttpClient, StreamBroke
 
 
 class Answer(NamedTuple):

@@ -6,13 +6,13 @@ from msgspec import Raw
 
 from tollhouse.errors import Unavailable
 from tollhouse.upstreams.exchange import Exchange
-from tollhouse.upstreams.http_client import NotReceived
 from tollhouse.upstreams.openapi import responses
 from tollhouse.upstreams.openapi.api import Api
 from tollhouse.upstreams.openapi.client import ApiClient
 from tollhouse.upstreams.openapi.operation import HttpRequest, Operation
 from tollhouse.upstreams.openapi.styles import BadArgument
 from tollhouse.upstreams.subscription import Subscription
+from tollhouse.upstreams.transports.http_client import NotReceived
 from tollhouse.wire import exact_json, messages, protocol
 from tollhouse.wire.large import aside
 from tollhouse.wire.messages import Message

@@ -7,8 +7,8 @@ from yarl import URL
 
 from tollhouse.errors import Unavailable
 from tollhouse.upstreams.exchange import Sink
-from tollhouse.upstreams.http_client import HttpClient
-from tollhouse.upstreams.multiplexer import Multiplexer
+from tollhouse.upstreams.transports.http_client import HttpClient
+from tollhouse.upstreams.transports.multiplexer import Multiplexer
 from tollhouse.wire.framing import EventParser
 from tollhouse.wire.messages import Message
 

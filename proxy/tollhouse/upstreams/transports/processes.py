@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from tollhouse.config.limits import LimitsConfig
 from tollhouse.errors import Unavailable
-from tollhouse.upstreams.child import Process
 from tollhouse.upstreams.exchange import Sink
-from tollhouse.upstreams.stdio import StdioLink
+from tollhouse.upstreams.transports.child import Process
+from tollhouse.upstreams.transports.stdio import StdioLink
 
 # Starts the server for one principal, by subject.
 Launcher = Callable[[str], AbstractAsyncContextManager[Process]]

@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 from tollhouse.errors import Unavailable
 from tollhouse.upstreams.exchange import Exchange, Link, Sink, decline
-from tollhouse.upstreams.http_client import HttpClient, NotReceived, Rejected
-from tollhouse.upstreams.old_sse import OldSseLink
 from tollhouse.upstreams.own_messages import OWN_META, own_hello, own_id
-from tollhouse.upstreams.processes import Processes
-from tollhouse.upstreams.stdio import StdioLink
-from tollhouse.upstreams.streamable import StreamableLink
+from tollhouse.upstreams.transports.http_client import HttpClient, NotReceived, Rejected
+from tollhouse.upstreams.transports.old_sse import OldSseLink
+from tollhouse.upstreams.transports.processes import Processes
+from tollhouse.upstreams.transports.stdio import StdioLink
+from tollhouse.upstreams.transports.streamable import StreamableLink
 from tollhouse.wire import messages, protocol
 from tollhouse.wire.messages import Message
 

@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any, NoReturn
 
 from tollhouse.chores import Chores
+from tollhouse.upstreams.bridges.parked import ParkedCall
 from tollhouse.upstreams.exchange import Exchange, Greeted, Origin, Sink, decline
 from tollhouse.upstreams.own_messages import own_hello, own_id, refusal_of
-from tollhouse.upstreams.parked import ParkedCall
 from tollhouse.upstreams.subscription import Subscription
 from tollhouse.wire import messages, protocol
 from tollhouse.wire.messages import ABSENT, Message, ProtocolError, object_in, value_of

@@ -9,9 +9,9 @@ from contextlib import AbstractAsyncContextManager
 import structlog
 
 from tollhouse.errors import TollhouseError, Unavailable
-from tollhouse.upstreams.child import Process
 from tollhouse.upstreams.exchange import Sink
-from tollhouse.upstreams.multiplexer import Multiplexer
+from tollhouse.upstreams.transports.child import Process
+from tollhouse.upstreams.transports.multiplexer import Multiplexer
 from tollhouse.wire.framing import LineSplitter, TooLarge
 from tollhouse.wire.messages import Message
 

@@ -13,9 +13,9 @@ import structlog
 
 from tollhouse.chores import Chores
 from tollhouse.errors import Unavailable
-from tollhouse.upstreams.attribution import Attribution, Pending
 from tollhouse.upstreams.exchange import Exchange, Origin, Sink, decline
 from tollhouse.upstreams.own_messages import cancellation
+from tollhouse.upstreams.transports.attribution import Attribution, Pending
 from tollhouse.wire import protocol
 from tollhouse.wire.from_upstream import id_of_broken_response, read_upstream_messages
 from tollhouse.wire.messages import Message, result

@@ -1,4 +1,4 @@
-"""Several upstreams as one server."""
+"""What a client sees of several upstreams: each request goes to its owner, or to all."""
 
 import asyncio
 from collections.abc import Callable, Coroutine, Iterator
@@ -10,9 +10,9 @@ from tollhouse.chores import Chores
 from tollhouse.errors import Unavailable
 from tollhouse.upstreams.connection import Connection
 from tollhouse.upstreams.exchange import NOWHERE, Client, Exchange
-from tollhouse.upstreams.merged_lists import MergedLists
+from tollhouse.upstreams.merged.lists import MergedLists
+from tollhouse.upstreams.merged.resource_owners import ResourceOwners
 from tollhouse.upstreams.own_messages import IDENTITY, own_id, own_request
-from tollhouse.upstreams.resource_owners import ResourceOwners
 from tollhouse.upstreams.roll_call import answered, roll_call
 from tollhouse.upstreams.subscription import Subscription
 from tollhouse.upstreams.upstream import Upstream

@@ -10,8 +10,8 @@ import aiohttp
 from tollhouse.chores import Chores
 from tollhouse.errors import Unavailable
 from tollhouse.upstreams.exchange import Exchange, Origin, Sink
-from tollhouse.upstreams.http_client import HttpClient, NotReceived, Rejected, StreamBroke
 from tollhouse.upstreams.own_messages import cancellation, own_id
+from tollhouse.upstreams.transports.http_client import HttpClient, NotReceived, Rejected, StreamBroke
 from tollhouse.wire import headers as mcp_headers
 from tollhouse.wire.framing import EventParser
 from tollhouse.wire.from_upstream import read_upstream_messages

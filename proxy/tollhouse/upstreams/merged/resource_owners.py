@@ -6,7 +6,7 @@ import re
 from msgspec import Raw
 
 from tollhouse.upstreams.connection import Connection
-from tollhouse.upstreams.merged_lists import MergedLists
+from tollhouse.upstreams.merged.lists import MergedLists
 from tollhouse.upstreams.own_messages import own_request
 from tollhouse.wire.messages import Message, items_of, members_of, text_of
 
