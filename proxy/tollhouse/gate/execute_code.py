@@ -9,8 +9,8 @@ from tollhouse.gate.call import Call
 from tollhouse.gate.gate import Gate
 from tollhouse.gate.inner_calls import InnerCalls
 from tollhouse.gate.outcome import Outcome, Refusal, Status
-from tollhouse.gate.own_tools import limits_of
 from tollhouse.gate.parts import Parts
+from tollhouse.gate.sandboxed_tool import limits_of
 from tollhouse.upstreams import Tool
 from tollhouse.wire import exact_json, messages
 
