@@ -5,7 +5,7 @@ import pytest
 from tests.e2e.harness import FACTS, facts_of
 from tests.gate.desk import ENV
 from tests.gate.upstream import text_of
-from tollhouse.gate.own_members import without_own_members
+from tollhouse.gate.stages.own_members import without_own_members
 
 SECRET = ENV["HELPDESK_TOKEN"]
 

@@ -123,8 +123,8 @@ async def assemble(config: Config, *, on_stdio: bool) -> AsyncIterator[Tollhouse
 
 def _add_code_mode(parts: Parts, gate: Gate) -> None:
     # Only here, so that a Tollhouse without code mode never loads it.
-    from tollhouse.gate.execute_code import ExecuteCode
-    from tollhouse.gate.search_tools import SearchTools
+    from tollhouse.gate.code_mode.execute_code import ExecuteCode
+    from tollhouse.gate.code_mode.search_tools import SearchTools
 
     gate.judge.own_tools.add_code_mode(SearchTools(parts, gate.judge), ExecuteCode(parts, gate))
 

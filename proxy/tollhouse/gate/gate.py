@@ -7,16 +7,16 @@ import structlog
 from tollhouse.errors import Unavailable
 from tollhouse.gate.call import Call
 from tollhouse.gate.crowd import Crowd
-from tollhouse.gate.forwarding import Forwarder
-from tollhouse.gate.holds import Holds
-from tollhouse.gate.judge import Judge
 from tollhouse.gate.outcome import Outcome, Refusal
 from tollhouse.gate.parts import Parts
-from tollhouse.gate.records import Records
-from tollhouse.gate.repeats import Repeats
-from tollhouse.gate.results import Results
+from tollhouse.gate.stages.forwarding import Forwarder
+from tollhouse.gate.stages.holds import Holds
+from tollhouse.gate.stages.judge import Judge
+from tollhouse.gate.stages.records import Records
+from tollhouse.gate.stages.repeats import Repeats
+from tollhouse.gate.stages.results import Results
+from tollhouse.gate.stages.terms import Terms
 from tollhouse.gate.tasks import Tasks
-from tollhouse.gate.terms import Terms
 from tollhouse.wire.messages import Message, ProtocolError
 
 log = structlog.get_logger()

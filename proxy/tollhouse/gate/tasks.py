@@ -12,8 +12,8 @@ from tollhouse.chores import Chores
 from tollhouse.errors import Unavailable
 from tollhouse.gate.call import Call, Caller, Request
 from tollhouse.gate.outcome import Outcome
-from tollhouse.gate.records import Records
-from tollhouse.gate.results import Results
+from tollhouse.gate.stages.records import Records
+from tollhouse.gate.stages.results import Results
 from tollhouse.upstreams import Connection, Exchange, own_request
 from tollhouse.wire import messages, protocol
 from tollhouse.wire.large import aside

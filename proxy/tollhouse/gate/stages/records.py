@@ -9,7 +9,7 @@ from tollhouse.gate.call import Call
 from tollhouse.gate.observer import Observer
 from tollhouse.gate.outcome import Outcome, SideEffect, explanation
 from tollhouse.gate.parts import Parts
-from tollhouse.gate.results import Results
+from tollhouse.gate.stages.results import Results
 from tollhouse.wire import messages, protocol
 from tollhouse.wire.messages import Message
 

@@ -7,8 +7,8 @@ from tollhouse.errors import Unavailable
 from tollhouse.gate.call import Call
 from tollhouse.gate.crowd import Crowd
 from tollhouse.gate.outcome import Outcome
-from tollhouse.gate.repeats import key_of
-from tollhouse.gate.results import Results
+from tollhouse.gate.stages.repeats import key_of
+from tollhouse.gate.stages.results import Results
 from tollhouse.upstreams import Target
 from tollhouse.wire import headers, messages, protocol
 from tollhouse.wire.large import aside

@@ -8,8 +8,8 @@ from msgspec import to_builtins
 
 from tollhouse.approvals import ApprovalRequest, Approvals, Verdict, binding_of
 from tollhouse.gate.call import Call
-from tollhouse.gate.judge import Judge
 from tollhouse.gate.outcome import Outcome, Refusal, Status
+from tollhouse.gate.stages.judge import Judge
 from tollhouse.upstreams import NOWHERE
 from tollhouse.wire import messages
 from tollhouse.wire.messages import members_of, text_of

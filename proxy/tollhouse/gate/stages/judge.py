@@ -6,10 +6,10 @@ from typing import Any
 
 from tollhouse.errors import Unavailable
 from tollhouse.gate.call import Call, Caller
-from tollhouse.gate.inputs import Inputs
 from tollhouse.gate.outcome import Refusal
 from tollhouse.gate.own_tools import OwnTools
 from tollhouse.gate.parts import Parts
+from tollhouse.gate.stages.inputs import Inputs
 from tollhouse.principal import Principal
 from tollhouse.risk import destinations_in
 from tollhouse.upstreams import Tool

@@ -6,9 +6,9 @@ from msgspec import Raw
 
 from tollhouse.audit import mask_result
 from tollhouse.gate.call import Call
-from tollhouse.gate.inputs import Inputs
 from tollhouse.gate.outcome import Outcome
-from tollhouse.gate.own_members import without_own_members
+from tollhouse.gate.stages.inputs import Inputs
+from tollhouse.gate.stages.own_members import without_own_members
 from tollhouse.secrets import Secrets
 from tollhouse.upstreams import Exchange, Origin
 from tollhouse.wire.large import aside

@@ -3,9 +3,9 @@
 import math
 
 from tollhouse.gate.call import Call
-from tollhouse.gate.judge import Judge
 from tollhouse.gate.outcome import Refusal
 from tollhouse.gate.parts import Parts
+from tollhouse.gate.stages.judge import Judge
 
 
 class Terms:

@@ -6,9 +6,9 @@ from typing import Any
 
 from tollhouse.codemode import definitions, names, signature
 from tollhouse.gate.call import Call
-from tollhouse.gate.judge import Judge
 from tollhouse.gate.outcome import Outcome, Refusal
 from tollhouse.gate.parts import Parts
+from tollhouse.gate.stages.judge import Judge
 from tollhouse.search import Index
 from tollhouse.upstreams import Tool, View, own_request
 from tollhouse.wire import exact_json, messages

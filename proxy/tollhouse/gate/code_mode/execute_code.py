@@ -6,8 +6,8 @@ from tollhouse.codemode import Ending, KeptRun, RunCache, Runs, definitions, too
 from tollhouse.errors import Unavailable
 from tollhouse.executors import Grants
 from tollhouse.gate.call import Call
+from tollhouse.gate.code_mode.inner_calls import InnerCalls
 from tollhouse.gate.gate import Gate
-from tollhouse.gate.inner_calls import InnerCalls
 from tollhouse.gate.outcome import Outcome, Refusal, Status
 from tollhouse.gate.parts import Parts
 from tollhouse.gate.sandboxed_tool import limits_of

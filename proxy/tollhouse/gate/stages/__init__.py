@@ -1,0 +1,1 @@
+"""The steps of a call. `Gate` gives their order."""
