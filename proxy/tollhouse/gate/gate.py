@@ -34,6 +34,35 @@ class Gate:
         self._repeats = Repeats(parts.store)
         self._forwarder = Forwarder(self.results, self._crowd)
 
+    async def call(self, call: Call) -> Message:
+        """However it ends, the call is on record, and the client is told what happened."""
+        self.records.begin(call)
+        self._crowd.size += 1
+        try:
+            outcome = await self._pass(call)
+        except Refusal as refusal:
+            outcome = refusal.outcome
+        except Unavailable as problem:
+            outcome = Outcome("unavailable", reasons=[str(problem)])
+        except ProtocolError as mistake:
+            outcome = Outcome("validation_failure", mistake.reply(call.message.id), [str(mistake)])
+        except asyncio.CancelledError:
+            self._holds.give_back_unused(call, "cancelled")
+            await self.records.conclude(call, Outcome("cancelled"))
+            raise
+        except Exception:
+            log.exception("a call failed inside Tollhouse", decision_id=call.id)
+            outcome = Outcome("unavailable", reasons=["Tollhouse had an internal error; its log has more"])
+        finally:
+            self._crowd.size -= 1
+        self._holds.give_back_unused(call, outcome.status)
+        return await self.records.conclude(call, outcome)
+
+    async def turn_away(self, call: Call, mistake: ProtocolError) -> Message:
+        """Records an attempt that is too malformed to be classified."""
+        call.input = self.judge.inputs.caller(call.caller.principal, call.message.method, call.parent)
+        return await self.records.conclude(call, Outcome("validation_failure", reasons=[str(mistake)]))
+
     async def _pass(self, call: Call) -> Outcome:
         await self.judge.classify(call)
         await self._crowd.keep_step()
@@ -70,27 +99,3 @@ class Gate:
         elif outcome.status == "task":
             self.tasks.register(call, outcome)
         return outcome
-
-    async def call(self, call: Call) -> Message:
-        """However it ends, the call is on record, and the client is told what happened."""
-        self.records.begin(call)
-        self._crowd.size += 1
-        try:
-            outcome = await self._pass(call)
-        except Refusal as refusal:
-            outcome = refusal.outcome
-        except Unavailable as problem:
-            outcome = Outcome("unavailable", reasons=[str(problem)])
-        except ProtocolError as mistake:
-            outcome = Outcome("validation_failure", mistake.reply(call.message.id), [str(mistake)])
-        except asyncio.CancelledError:
-            self._holds.give_back_unused(call, "cancelled")
-            await self.records.conclude(call, Outcome("cancelled"))
-            raise
-        except Exception:
-            log.exception("a call failed inside Tollhouse", decision_id=call.id)
-            outcome = Outcome("unavailable", reasons=["Tollhouse had an internal error; its log has more"])
-        finally:
-            self._crowd.size -= 1
-        self._holds.give_back_unused(call, outcome.status)
-        return await self.records.conclude(call, outcome)

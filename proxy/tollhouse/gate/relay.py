@@ -8,7 +8,6 @@ from msgspec import Raw
 from tollhouse.errors import Unavailable
 from tollhouse.gate.call import Call, Caller, Request
 from tollhouse.gate.gate import Gate
-from tollhouse.gate.outcome import Outcome
 from tollhouse.gate.parts import Parts
 from tollhouse.gate.tasks import MAX_TASKS
 from tollhouse.principal import Principal
@@ -74,8 +73,7 @@ class Relay:
             name = guess.params.get(key) if key else guess.method
             caller = Caller(principal, self._no_view, sees_own_tools=False)
             call = Call(caller, Request(guess, Exchange()), name=name if isinstance(name, str) else None)
-            call.input = self._gate.judge.inputs.caller(principal, guess.method)
-            await self._gate.records.conclude(call, Outcome("validation_failure", reasons=[str(mistake)]))
+            await self._gate.turn_away(call, mistake)
         return self._gate.results.scrubbed(mistake.reply(guess.id if guess.method else None))
 
     async def _through_gate(self, caller: Caller, request: Request) -> Message:

@@ -11,7 +11,6 @@ from tollhouse.codemode import Answer, Asked, names
 from tollhouse.errors import Unavailable
 from tollhouse.gate.call import Call, Request, Within
 from tollhouse.gate.gate import Gate
-from tollhouse.gate.outcome import Outcome
 from tollhouse.upstreams import Exchange, own_request
 from tollhouse.wire import protocol
 from tollhouse.wire.from_client import Malformed, read_large
@@ -55,11 +54,8 @@ class InnerCalls:
             call.request.message = await read_large(message.raw)
         except Malformed as mistake:
             call.request.message = Message(message.id, message.method, params={})
-            call.name, call.input = (
-                asked.tool,
-                self._gate.judge.inputs.caller(caller.principal, "tools/call", run.id),
-            )
-            passing = self._gate.records.conclude(call, Outcome("validation_failure", reasons=[str(mistake)]))
+            call.name = asked.tool
+            passing = self._gate.turn_away(call, mistake)
         else:
             passing = self._gate.call(call)
         try:
