@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 from starlette.types import Send
 
-from tollhouse.wire.framing import KEEP_ALIVE
+from tollhouse.wire.framing import EVENT_STREAM, KEEP_ALIVE
 
 Headers = Sequence[tuple[bytes, bytes]]
 
 _JSON = (b"content-type", b"application/json")
 _STREAM = [
-    (b"content-type", b"text/event-stream"),
+    (b"content-type", EVENT_STREAM.encode()),
     (b"cache-control", b"no-cache, no-transform"),
     (b"x-accel-buffering", b"no"),
 ]
@@ -24,7 +24,7 @@ _PATIENCE_SECONDS = 2
 class Response:
     def __init__(self, lost: asyncio.Future[None], send: Send, accept: str = "") -> None:
         self.headers: Headers = ()
-        self.may_stream = "text/event-stream" in accept or "*/*" in accept
+        self.may_stream = EVENT_STREAM in accept or "*/*" in accept
         self.streaming = False
         self.ended = False
         self._must_stream = self.may_stream and "json" not in accept and "*/*" not in accept

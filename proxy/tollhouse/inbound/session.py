@@ -18,7 +18,6 @@ from tollhouse.wire.messages import Message, RequestId
 # Takes a message for the client. False if it cannot be delivered.
 Outlet = Callable[[Message], Awaitable[bool]]
 
-_TRACE_HEADERS = ("traceparent", "tracestate")
 # How long a notification, or an answer to a question, waits for an upstream that does not take it.
 _SENDING_SECONDS = 30
 
@@ -82,7 +81,7 @@ class Session:
 
     def request(self, message: Message, outlet: Outlet, headers: Mapping[str, str] | None = None) -> Request:
         sink = partial(self._relay.pass_on, self.caller(self.principal), partial(self._deliver, outlet))
-        traced = {name: headers[name] for name in _TRACE_HEADERS if name in headers} if headers else {}
+        traced = {name: headers[name] for name in protocol.TRACE_KEYS if name in headers} if headers else {}
         return Request(message, Exchange(sink, traced), headers)
 
     async def answer(self, principal: Principal, request: Request) -> Message | None:
@@ -105,7 +104,7 @@ class Session:
         self.used_at = time.monotonic()
         if message.method in (None, protocol.PROGRESS):
             await self._send(self._questions.answer(message))
-        elif message.method == "notifications/cancelled":
+        elif message.method == protocol.CANCELLED:
             self._cancel(message)
         elif self.client.alone and protocol.is_extension(message.method):
             caller = self.caller(principal or self.principal)
@@ -162,7 +161,7 @@ class Session:
             if not self._can_answer:
                 return await decline(message, origin)
             outgoing = self._questions.put(message, origin)
-        elif message.method == "notifications/cancelled":
+        elif message.method == protocol.CANCELLED:
             outgoing = self._questions.withdraw(message, origin)
         if outgoing and not (await outlet(outgoing) or await self.outlet(outgoing)) and outgoing.is_request:
             await self._give_up(outgoing.id)

@@ -70,7 +70,7 @@ class StdioListener:
             message = await from_client.read_large(line)
             if message.is_request:
                 self._start(self._answer(self._session_for(message), message))
-            elif self._opened and message.method != "notifications/cancelled":
+            elif self._opened and message.method != protocol.CANCELLED:
                 self._start(self._opened[1].take(message))
             else:
                 # A cancellation does not say which era its request was of.

@@ -142,7 +142,7 @@ class Line:
     async def _confirm(self, link: Link) -> None:
         """Ends the handshake. After a restart it also restores what the clients had asked for."""
         assert self._greeting is not None
-        await link.send(messages.notification("notifications/initialized"))
+        await link.send(messages.notification(protocol.INITIALIZED))
         self._initialized = True
         capabilities = object_in(messages.value_of(self._greeting.payload), "capabilities")
         if self._listening or object_in(capabilities, "tools").get("listChanged"):
@@ -235,7 +235,7 @@ class Seat:
 
     async def send(self, message: Message) -> None:
         link = await self.line.ready()
-        if message.method != "notifications/initialized":
+        if message.method != protocol.INITIALIZED:
             await link.send(message)
 
     def listen(self) -> None:

@@ -43,7 +43,7 @@ def own_hello(capabilities: object = None, client: object = None) -> Message:
 
 def cancellation(id: RequestId | None, cause: asyncio.CancelledError) -> Message:
     reason = str(cause) or "the call timed out or its client left"
-    return messages.notification("notifications/cancelled", {"requestId": id, "reason": reason})
+    return messages.notification(protocol.CANCELLED, {"requestId": id, "reason": reason})
 
 
 def refusal_of(upstream: str, method: str, reply: Message) -> Unavailable:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+EVENT_STREAM = "text/event-stream"
 KEEP_ALIVE = b":\n\n"
 
 

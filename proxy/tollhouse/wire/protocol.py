@@ -20,6 +20,8 @@ SUBSCRIPTION_KEY = META_PREFIX + "subscriptionId"
 RELATED_TASK_KEY = META_PREFIX + "related-task"
 STATELESS_KEYS = (VERSION_KEY, CAPABILITIES_KEY, CLIENT_INFO_KEY, LOG_LEVEL_KEY)
 
+# W3C Trace Context, in `_meta` and as HTTP headers.
+TRACE_KEYS = ("traceparent", "tracestate")
 # Ours, in the `_meta` of a tool that is made from an OpenAPI operation.
 HTTP_OPERATION_KEY = "tollhouse/http"
 
@@ -58,6 +60,7 @@ RESOURCE_UPDATED = "notifications/resources/updated"
 LOG_LINE = "notifications/message"
 PROGRESS = "notifications/progress"
 CANCELLED = "notifications/cancelled"
+INITIALIZED = "notifications/initialized"
 TASK_REPORTS = ("notifications/tasks", "notifications/tasks/status")
 ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
 
@@ -77,7 +80,8 @@ _CORE = {
     "server/discover",
     "subscriptions/listen",
     *(f"tasks/{verb}" for verb in ("get", "update", "cancel")),
-    *(f"notifications/{news}" for news in ("initialized", "roots/list_changed", "tasks/status")),
+    *(f"notifications/{news}" for news in ("roots/list_changed", "tasks/status")),
+    INITIALIZED,
     PROGRESS,
     CANCELLED,
 }
@@ -94,7 +98,6 @@ INTERNAL_ERROR = -32603
 # The stateless era uses INVALID_PARAMS for this.
 NO_RESOURCE = -32002
 HEADER_MISMATCH = -32020
-MISSING_CAPABILITY = -32021
 UNSUPPORTED_VERSION = -32022
 # Ours, for a refusal of anything but a tool. MCP leaves codes outside -32768..-32000 to applications.
 REFUSED = -31000

@@ -20,7 +20,6 @@ from tollhouse.wire.messages import Message, object_in
 # and a call that is approved at the last moment has time to finish.
 _HOLD_SHARE = 0.8
 _LONGEST_KEPT_ARGUMENTS = 16 * 1024
-_TRACE_KEYS = ("traceparent", "tracestate")
 
 
 class InnerCalls:
@@ -75,7 +74,7 @@ class InnerCalls:
     def _message(self, name: str, arguments: Raw) -> Message:
         outer = self._run.message
         request = own_request("tools/call", outer)
-        meta = request.meta | {key: outer.meta[key] for key in _TRACE_KEYS if key in outer.meta}
+        meta = request.meta | {key: outer.meta[key] for key in protocol.TRACE_KEYS if key in outer.meta}
         if protocol.CAPABILITIES_KEY in meta:
             # A task would outlive the run, and the program could not wait for it.
             meta[protocol.CAPABILITIES_KEY] = protocol.without_tasks(

@@ -11,7 +11,7 @@ from tollhouse.gate.call import Call
 from tollhouse.gate.outcome import Outcome, Refusal, Status
 from tollhouse.gate.stages.judge import Judge
 from tollhouse.upstreams import NOWHERE
-from tollhouse.wire import messages
+from tollhouse.wire import messages, protocol
 from tollhouse.wire.messages import members_of, text_of
 
 _GRANTS = ("transport", "network", "filesystem", "secrets", "timeout_seconds", "limits", "runtime")
@@ -120,4 +120,4 @@ async def _report_progress(call: Call) -> None:
             "progress": step / 1e6,
             "message": "Waiting for a person to approve",
         }
-        await call.request.exchange.sink(messages.notification("notifications/progress", params), NOWHERE)
+        await call.request.exchange.sink(messages.notification(protocol.PROGRESS, params), NOWHERE)

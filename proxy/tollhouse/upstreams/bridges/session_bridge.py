@@ -114,7 +114,7 @@ class SessionBridge:
                 if (await seat.request(_own("resources/subscribe", uri=uri), Exchange())).error is None:
                     uris.append(uri)
                     self._subscribed[seat, uri] += 1
-            await seat.send(messages.notification("notifications/initialized"))
+            await seat.send(messages.notification(protocol.INITIALIZED))
             await subscription.serve(lists, uris)
         finally:
             self._subscriptions.discard(subscription)

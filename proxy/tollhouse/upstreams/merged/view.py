@@ -68,7 +68,7 @@ class MergedView(View):
 
     async def send(self, message: Message) -> None:
         # Any other is about one upstream, and none of the others' business.
-        if message.method in ("notifications/initialized", "notifications/roots/list_changed"):
+        if message.method in (protocol.INITIALIZED, "notifications/roots/list_changed"):
             for connection in self.connections.values():
                 self._chores.start(connection.send(message))
 

@@ -9,7 +9,7 @@ from tollhouse.errors import Unavailable
 from tollhouse.upstreams.exchange import Sink
 from tollhouse.upstreams.transports.http_client import HttpClient
 from tollhouse.upstreams.transports.multiplexer import Multiplexer
-from tollhouse.wire.framing import EventParser
+from tollhouse.wire.framing import EVENT_STREAM, EventParser
 from tollhouse.wire.messages import Message
 
 _ENDPOINT_SECONDS = 10
@@ -34,8 +34,8 @@ class OldSseLink(Multiplexer):
 
     async def _read(self) -> None:
         try:
-            async with await self._client.open("GET", {"accept": "text/event-stream"}) as response:
-                if not response.ok or response.content_type != "text/event-stream":
+            async with await self._client.open("GET", {"accept": EVENT_STREAM}) as response:
+                if not response.ok or response.content_type != EVENT_STREAM:
                     raise self._client.failure(response)
                 async for events in self._client.events(response, EventParser(self._client.limit)):
                     for event in events:

@@ -13,12 +13,11 @@ from tollhouse.upstreams.exchange import Exchange, Origin, Sink
 from tollhouse.upstreams.own_messages import cancellation, own_id
 from tollhouse.upstreams.transports.http_client import HttpClient, NotReceived, Rejected, StreamBroke
 from tollhouse.wire import headers as mcp_headers
-from tollhouse.wire.framing import EventParser
+from tollhouse.wire.framing import EVENT_STREAM, EventParser
 from tollhouse.wire.from_upstream import read_upstream_messages
 from tollhouse.wire.messages import Message, RequestId, members_of, text_of
 
 _POST = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
-_STREAM = "text/event-stream"
 _RESUME_TRIES = 3
 # Each failed request keeps its id taken. Past this many, requests go out under ids of ours.
 _MAX_TAKEN_IDS = 1000
@@ -72,7 +71,7 @@ class StreamableLink:
             response = await self._client.open("POST", headers, message.raw)
             if message.method == "initialize" and mcp_headers.SESSION in response.headers:
                 self._session[mcp_headers.SESSION] = response.headers[mcp_headers.SESSION]
-            if response.ok and response.content_type == _STREAM:
+            if response.ok and response.content_type == EVENT_STREAM:
                 reply = await self._follow(response, message, exchange)
             else:
                 reply = await self._single(response, message, exchange)
@@ -173,11 +172,11 @@ class StreamableLink:
         raise Unavailable(f"upstream {self._client.name!r} closed the stream, and it could not be resumed")
 
     async def _get(self, parser: EventParser, headers: Mapping[str, str]) -> aiohttp.ClientResponse:
-        headers = {**headers, "accept": _STREAM, **self._session}
+        headers = {**headers, "accept": EVENT_STREAM, **self._session}
         if parser.last_id:
             headers["last-event-id"] = parser.last_id.decode(errors="replace")
         response = await self._client.open("GET", headers)
-        if response.ok and response.content_type == _STREAM:
+        if response.ok and response.content_type == EVENT_STREAM:
             return response
         response.close()
         raise Rejected(f"upstream {self._client.name!r} offers no stream", response.status)
