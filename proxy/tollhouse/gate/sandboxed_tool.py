@@ -10,7 +10,7 @@ from tollhouse.gate.call import Call
 from tollhouse.gate.outcome import Outcome, Refusal, Status
 from tollhouse.policy import Decision, Offers
 from tollhouse.upstreams import Tool
-from tollhouse.wire import exact_json, messages
+from tollhouse.wire import messages
 
 
 def limits_of(decision: Decision) -> Limits:
@@ -20,8 +20,7 @@ def limits_of(decision: Decision) -> Limits:
 
 class SandboxedTool:
     def __init__(self, spec: SandboxTool, offers: Offers, sandboxes: Sandboxes) -> None:
-        definition = spec.definition()
-        self.tool = Tool(exact_json.dumps(definition), definition)
+        self.tool = Tool.own(spec.definition())
         self.terms: dict[str, Any] = {"argv": spec.argv} if spec.argv else {}
         self._spec = spec
         self._offers = offers

@@ -5,7 +5,7 @@ import hashlib
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 from weakref import WeakValueDictionary
 
 import structlog
@@ -35,6 +35,11 @@ class Tool:
         self.raw = raw
         self.definition = definition
         self.name: str = definition["name"]
+
+    @classmethod
+    def own(cls, definition: dict[str, Any]) -> Self:
+        """One that Tollhouse defines itself."""
+        return cls(exact_json.dumps(definition), definition)
 
     @cached_property
     def mirrors(self) -> headers.Mirrors:

@@ -198,6 +198,11 @@ def error(id: RequestId | None, code: int, text: str, data: Any = None, http_sta
     )
 
 
+def tool_error(id: RequestId | None, text: str) -> Message:
+    """A failure that the model reads, where `error` is one for the client."""
+    return result(id, {"content": [{"type": "text", "text": text}], "isError": True})
+
+
 def created_task(request: Message, reply: Message) -> str | None:
     """The task's id, where the reply is a task of either design in place of a result."""
     result = members_of(reply.payload) if reply.payload_key == "result" else {}

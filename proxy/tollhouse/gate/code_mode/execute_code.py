@@ -12,13 +12,12 @@ from tollhouse.gate.outcome import Outcome, Refusal, Status
 from tollhouse.gate.parts import Parts
 from tollhouse.gate.sandboxed_tool import limits_of
 from tollhouse.upstreams import Tool
-from tollhouse.wire import exact_json, messages
+from tollhouse.wire import messages
 
 
 class ExecuteCode:
     def __init__(self, parts: Parts, gate: Gate) -> None:
-        definition = definitions.execute_code(parts.config.upstreams)
-        self.tool = Tool(exact_json.dumps(definition), definition)
+        self.tool = Tool.own(definitions.execute_code(parts.config.upstreams))
         self.terms: dict[str, Any] = {}
         self._gate = gate
         self._scrub = parts.secrets.scrub_text

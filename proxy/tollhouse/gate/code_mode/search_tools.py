@@ -20,8 +20,7 @@ _KEPT_PRINCIPALS = 64
 class SearchTools:
     def __init__(self, parts: Parts, judge: Judge) -> None:
         """Raises UsageError."""
-        definition = definitions.search_tools()
-        self.tool = Tool(exact_json.dumps(definition), definition)
+        self.tool = Tool.own(definitions.search_tools())
         self.terms: dict[str, Any] = {}
         self._parts, self._judge = parts, judge
         self._index = Index(parts.config.code_mode)

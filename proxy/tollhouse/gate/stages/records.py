@@ -96,7 +96,7 @@ class Records:
             text = explanation(outcome, facts["side_effect"], call.id)
             if not call.is_tool_call:
                 return self._results.scrubbed(messages.error(id, protocol.REFUSED, text, {FACTS: facts}))
-            reply = messages.result(id, {"content": [{"type": "text", "text": text}], "isError": True})
+            reply = messages.tool_error(id, text)
         if (
             reply.payload_key == "result"
             and call.is_tool_call

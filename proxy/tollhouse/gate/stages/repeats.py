@@ -92,8 +92,7 @@ def _fingerprint(call: Call) -> str:
 def _stored(call: Call, outcome: Outcome, reply: Message) -> bytes:
     if call.decision.retention == "none" or not call.keeps_payload:
         text = "This call has already run. Its contract does not let Tollhouse keep the result."
-        kept = {"content": [{"type": "text", "text": text}], "isError": True}
-        reply = messages.result(None, kept)
+        reply = messages.tool_error(None, text)
     first = {"v": _FORMAT, "decision_id": call.id, "status": outcome.status, reply.payload_key: reply.payload}
     run = {"facts": call.facts, "labels": sorted(call.inner_labels)} if call.facts else {}
     return messages.encode(first | run)
