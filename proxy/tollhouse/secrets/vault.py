@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Hashable
-from typing import Any
 from urllib.parse import quote
 
 from yarl import URL
@@ -17,6 +16,7 @@ from tollhouse.principal import Principal
 from tollhouse.secrets.fetched import SECONDS_BETWEEN_DISCARDS, Fetch, NoValue, usable_seconds
 from tollhouse.secrets.spotter import Spotter, Watched
 from tollhouse.secrets.stored import Stored
+from tollhouse.wire.messages import object_in
 
 
 class VaultField:
@@ -44,7 +44,9 @@ class VaultField:
             raise NoValue("it has no value for this principal")
         if status != 200:
             raise Unavailable(f"Vault answered HTTP {status} for {config.mount}/{path}")
-        fields = _member(_member(body, "data"), "data") if config.kv_version == 2 else _member(body, "data")
+        fields = (
+            object_in(object_in(body, "data"), "data") if config.kv_version == 2 else object_in(body, "data")
+        )
         if not isinstance(value := fields.get(config.field), str):
             raise Unavailable(f"{config.mount}/{path} in Vault has no text field {config.field!r}")
         return Fetch(value.rstrip("\r\n"), config.cache_seconds)
@@ -74,7 +76,7 @@ class VaultField:
         status, body = await self._web.ask(
             self._url(f"auth/{config.auth_mount}/login"), self._headers, json=proof
         )
-        token, seconds = (_member(body, "auth").get(key) for key in ("client_token", "lease_duration"))
+        token, seconds = (object_in(body, "auth").get(key) for key in ("client_token", "lease_duration"))
         if status != 200 or not isinstance(token, str) or not isinstance(seconds, int):
             raise Unavailable(f"Vault answered HTTP {status} to signing in with the role {config.role!r}")
         self._session = self._spotter.watch(token)
@@ -89,7 +91,3 @@ def path_step(subject: str) -> str:
     """One step of a path, whatever the subject holds, and another for each subject."""
     step = quote(subject, safe="@:+=|", errors="surrogatepass")
     return step if step.strip(".") else step.replace(".", "%2E")
-
-
-def _member(document: dict[str, Any], key: str) -> dict[str, Any]:
-    return found if isinstance(found := document.get(key), dict) else {}
