@@ -63,12 +63,7 @@ class Upstreams:
 
     async def survey(self, name: str, subject: str) -> Tools:
         """The tools that a plain client is shown. Raises Unavailable."""
-        connection = Connection(self._upstreams[name], Client(subject))
-        try:
-            await connection.catalogue.refresh(messages.request(own_id(), "tools/list", {}))
-            return connection.catalogue.tools
-        finally:
-            await connection.close()
+        return await _tools_shown(self._upstreams[name], Client(subject), {})
 
     async def survey_as(
         self, name: str, subject: str, capabilities: list[dict[str, Any]], *, stateless: bool
@@ -83,12 +78,8 @@ class Upstreams:
         for each in capabilities:
             hello = None if stateless else own_hello(each)
             params = {"_meta": OWN_META | {protocol.CAPABILITIES_KEY: each}} if stateless else {}
-            connection = Connection(upstream, Client(subject, hello=hello, stateless=stateless))
-            try:
-                await connection.catalogue.refresh(messages.request(own_id(), "tools/list", params))
-                shown.append(connection.catalogue.tools)
-            finally:
-                await connection.close()
+            client = Client(subject, hello=hello, stateless=stateless)
+            shown.append(await _tools_shown(upstream, client, params))
         return shown
 
     async def learn_tool_names(self, view: View, cause: Message) -> None:
@@ -119,6 +110,15 @@ class Upstreams:
     async def close(self) -> None:
         await self._chores.close()
         await asyncio.gather(*(upstream.close() for upstream in self._upstreams.values()))
+
+
+async def _tools_shown(upstream: Upstream, client: Client, params: dict[str, Any]) -> Tools:
+    connection = Connection(upstream, client)
+    try:
+        await connection.catalogue.refresh(messages.request(own_id(), "tools/list", params))
+        return connection.catalogue.tools
+    finally:
+        await connection.close()
 
 
 def _secret_headers(config: Config, upstream: str) -> list[str]:
