@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tollhouse.wire import headers, messages, protocol
-from tollhouse.wire.from_client import UNREADABLE, Malformed, read_client_message
+from tollhouse.wire.from_client import read_client_message
 from tollhouse.wire.from_upstream import read_upstream_messages
+from tollhouse.wire.malformed import UNREADABLE, Malformed
 from tollhouse.wire.messages import ProtocolError
 
 CALL = b'{"jsonrpc":"2.0","id":7,"method":"tools/call","params":{"name":"a","arguments":{"b":[1.5]}}}'

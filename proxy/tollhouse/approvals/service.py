@@ -24,7 +24,7 @@ from tollhouse.errors import Unavailable
 from tollhouse.principal import Principal
 from tollhouse.store import CLEARING_SECONDS, Details, Store, TicketTables
 from tollhouse.wire import exact_json
-from tollhouse.wire.from_client import MAX_NAME_LENGTH
+from tollhouse.wire.messages import MAX_NAME_LENGTH
 
 if TYPE_CHECKING:
     from tollhouse.approvals.webhook import Webhook

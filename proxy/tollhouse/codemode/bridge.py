@@ -12,8 +12,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Raw, Struct
 
-from tollhouse.wire.from_client import MAX_NAME_LENGTH
-from tollhouse.wire.messages import Message, encode, items_of, members_of, text_of
+from tollhouse.wire.messages import MAX_NAME_LENGTH, Message, encode, items_of, members_of, text_of
 
 LONGEST_MESSAGE = 4 * 2**20
 # The runner queues any more.

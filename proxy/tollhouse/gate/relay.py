@@ -13,7 +13,7 @@ from tollhouse.gate.tasks import MAX_TASKS
 from tollhouse.principal import Principal
 from tollhouse.upstreams import NOWHERE, Client, Exchange, MergedView, Origin, Sink, Tool, View
 from tollhouse.wire import messages, protocol
-from tollhouse.wire.from_client import UNREADABLE
+from tollhouse.wire.malformed import UNREADABLE
 from tollhouse.wire.messages import ABSENT, Message, ProtocolError, RequestId, edited, members_of, object_in
 
 log = structlog.get_logger()

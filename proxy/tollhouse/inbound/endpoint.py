@@ -19,7 +19,7 @@ from tollhouse.principal import Principal
 from tollhouse.wire import from_client, protocol
 from tollhouse.wire import headers as mcp_headers
 from tollhouse.wire.framing import TooLarge
-from tollhouse.wire.from_client import Malformed
+from tollhouse.wire.malformed import Malformed
 from tollhouse.wire.messages import Message, ProtocolError
 
 _REPLAY_BYTES = 32 * 2**20

@@ -11,7 +11,7 @@ from tollhouse.inbound.standard_streams import StandardOutput, standard_input
 from tollhouse.principal import LOCAL_AGENT
 from tollhouse.wire import from_client, messages, protocol
 from tollhouse.wire.framing import LineSplitter, TooLarge
-from tollhouse.wire.from_client import Malformed
+from tollhouse.wire.malformed import Malformed
 from tollhouse.wire.messages import Message, ProtocolError
 
 # Past this many, the input is left unread until some have been answered.

@@ -1,16 +1,11 @@
 """Read what a client sent. Whatever the proxy and an upstream could read differently is refused."""
 
-import json
-from decimal import Decimal
 from typing import Any
 
 from tollhouse.wire import exact_json, protocol
 from tollhouse.wire.large import aside
-from tollhouse.wire.messages import ENVELOPE_KEYS, Message, ProtocolError
-
-MAX_NAME_LENGTH = 1024
-# The method of a guess at a request that nobody could take for a gated one.
-UNREADABLE = "\0"
+from tollhouse.wire.malformed import Malformed
+from tollhouse.wire.messages import ENVELOPE_KEYS, MAX_NAME_LENGTH, Message, ProtocolError, is_id
 
 
 def _by_folded(*names: str) -> dict[str, str]:
@@ -27,59 +22,6 @@ _WATCHED_METHODS = _by_folded(
     "tools/list",
     *(f"tasks/{verb}" for verb in ("get", "result", "list", "update", "cancel")),
 )
-
-
-class Malformed(ProtocolError):
-    """`guess` has what could be read of its id, method and name, for the reply and the record."""
-
-    def __init__(self, code: int, text: str, data: bytes) -> None:
-        super().__init__(code, text, http_status=400)
-        self.guess = _guess(data)
-
-
-class _Pairs(list[tuple[str, Any]]):
-    """An object with every member that was sent, duplicates included."""
-
-    def all(self, key: str) -> list[Any]:
-        return [value for name, value in self if _loosely(name) == key]
-
-    def texts(self, key: str) -> list[str]:
-        return [value for value in self.all(key) if isinstance(value, str)]
-
-
-_LENIENT = json.JSONDecoder(object_pairs_hook=_Pairs, parse_int=Decimal)
-
-
-def _loosely(text: str) -> str:
-    return text.partition("\0")[0].strip(" /").casefold()
-
-
-def _guess(data: bytes) -> Message:
-    """It is taken for a gated request if any reader might take it, or a part of it, for one."""
-    try:
-        top = _LENIENT.decode(data.decode())
-    except (ValueError, RecursionError):
-        return Message(None, None, params={})
-    envelopes = [each for each in [top, *(top if type(top) is list else ())] if isinstance(each, _Pairs)]
-    ids = top.all("id") if isinstance(top, _Pairs) else []
-    id = ids[0] if len(ids) == 1 and _is_id(ids[0]) and _is_plain(str(ids[0])) else None
-    if isinstance(id, Decimal) and abs(id) < 2**63:
-        id = int(id)
-    for envelope in envelopes:
-        for method in map(_loosely, envelope.texts("method")):
-            if key := protocol.GATED.get(method):
-                objects = [each for each in envelope.all("params") if isinstance(each, _Pairs)]
-                names = (name for each in objects for name in each.texts(key) if _is_plain(name))
-                return Message(id, method, params={key: next(names, None)})
-    methods = (method for envelope in envelopes for method in envelope.texts("method"))
-    if extension := next((each for each in methods if protocol.is_extension(each) and _is_plain(each)), None):
-        return Message(id, extension, params={})
-    is_request = isinstance(top, _Pairs) and top.all("method")
-    return Message(id, UNREADABLE if is_request else None, params={})
-
-
-def _is_plain(text: str) -> bool:
-    return len(text) <= MAX_NAME_LENGTH and text.isprintable()
 
 
 def read_client_message(data: bytes) -> Message:
@@ -108,12 +50,6 @@ async def read_large(data: bytes) -> Message:
     return await aside(len(data), read_client_message, data)
 
 
-def _is_id(value: Any) -> bool:
-    if isinstance(value, str):
-        return len(value) <= MAX_NAME_LENGTH
-    return type(value) is int or (isinstance(value, Decimal) and value.as_tuple().exponent == 0)
-
-
 def _envelope_fault(envelope: Any) -> str | None:
     if isinstance(envelope, list):
         return "batches are not supported; send one message at a time"
@@ -126,7 +62,7 @@ def _envelope_fault(envelope: Any) -> str | None:
     if ("method" in envelope) + ("result" in envelope) + ("error" in envelope) != 1:
         return "a message has exactly one of 'method', 'result' and 'error'"
     may_lack_id = "error" in envelope or ("method" in envelope and "id" not in envelope)
-    if not (_is_id(envelope.get("id")) or (may_lack_id and envelope.get("id") is None)):
+    if not (is_id(envelope.get("id")) or (may_lack_id and envelope.get("id") is None)):
         return f"'id' must be an integer, or a string of at most {MAX_NAME_LENGTH} characters"
     return None
 

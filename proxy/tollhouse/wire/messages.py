@@ -18,6 +18,7 @@ Members = dict[str, Any]
 
 ENVELOPE_KEYS = ("jsonrpc", "id", "method", "params", "result", "error")
 
+MAX_NAME_LENGTH = 1024
 # As a value in an edit: remove this member.
 ABSENT: Any = object()
 
@@ -25,6 +26,12 @@ encode = msgspec.json.Encoder(decimal_format="number").encode
 decode = msgspec.json.Decoder(float_hook=Decimal).decode
 _split_object = msgspec.json.Decoder(dict[str, Raw]).decode
 _split_array = msgspec.json.Decoder(list[Raw]).decode
+
+
+def is_id(value: Any) -> bool:
+    if isinstance(value, str):
+        return len(value) <= MAX_NAME_LENGTH
+    return type(value) is int or (isinstance(value, Decimal) and value.as_tuple().exponent == 0)
 
 
 def members_of(raw: Raw | bytes | None) -> Members:

@@ -13,7 +13,8 @@ from tollhouse.gate.call import Call, Request, Within
 from tollhouse.gate.gate import Gate
 from tollhouse.upstreams import Exchange, own_request
 from tollhouse.wire import protocol
-from tollhouse.wire.from_client import Malformed, read_large
+from tollhouse.wire.from_client import read_large
+from tollhouse.wire.malformed import Malformed
 from tollhouse.wire.messages import Message, object_in
 
 # A hold ends this far into the run, so that the program hears `approval_required` and can still act on it,

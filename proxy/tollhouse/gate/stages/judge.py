@@ -14,9 +14,8 @@ from tollhouse.principal import Principal
 from tollhouse.risk import destinations_in
 from tollhouse.upstreams import Tool
 from tollhouse.wire import headers, protocol
-from tollhouse.wire.from_client import MAX_NAME_LENGTH
 from tollhouse.wire.large import aside
-from tollhouse.wire.messages import ProtocolError
+from tollhouse.wire.messages import MAX_NAME_LENGTH, ProtocolError
 
 
 class Judge:
