@@ -13,7 +13,7 @@ from tollhouse.gate.tasks import MAX_TASKS
 from tollhouse.principal import Principal
 from tollhouse.upstreams import NOWHERE, Client, Exchange, MergedView, Origin, Sink, Tool, View
 from tollhouse.wire import messages, protocol
-from tollhouse.wire.malformed import UNREADABLE
+from tollhouse.wire.malformed import UNREADABLE, Malformed
 from tollhouse.wire.messages import ABSENT, Message, ProtocolError, RequestId, edited, members_of, object_in
 
 log = structlog.get_logger()
@@ -66,8 +66,12 @@ class Relay:
             params = {"_meta": {protocol.SUBSCRIPTION_KEY: id}}
             await sink(messages.notification(protocol.TOOLS_CHANGED, params), NOWHERE)
 
-    async def turn_away(self, principal: Principal, guess: Message, mistake: ProtocolError) -> Message:
+    async def turn_away(
+        self, principal: Principal, message: Message | None, mistake: ProtocolError
+    ) -> Message:
         """For a message that its listener refuses. An attempt on the gate is recorded."""
+        guess = mistake.guess if isinstance(mistake, Malformed) else message
+        assert guess is not None
         if protocol.is_gated(guess.method) and guess.method != UNREADABLE:
             key = protocol.GATED.get(guess.method or "")
             name = guess.params.get(key) if key else guess.method

@@ -19,7 +19,6 @@ from tollhouse.principal import Principal
 from tollhouse.wire import from_client, protocol
 from tollhouse.wire import headers as mcp_headers
 from tollhouse.wire.framing import TooLarge
-from tollhouse.wire.malformed import Malformed
 from tollhouse.wire.messages import Message, ProtocolError
 
 _REPLAY_BYTES = 32 * 2**20
@@ -130,9 +129,7 @@ class McpEndpoint:
             else:
                 session = self._sessions.find(id, principal, endpoint)
         except ProtocolError as mistake:
-            guess = mistake.guess if isinstance(mistake, Malformed) else message
-            assert guess is not None
-            reply = await self._sessions.relay.turn_away(principal, guess, mistake)
+            reply = await self._sessions.relay.turn_away(principal, message, mistake)
             return await response.whole(reply.http_status, reply.raw)
         if not message.is_request:
             await session.take(message, principal)

@@ -11,7 +11,6 @@ from tollhouse.inbound.standard_streams import StandardOutput, standard_input
 from tollhouse.principal import LOCAL_AGENT
 from tollhouse.wire import from_client, messages, protocol
 from tollhouse.wire.framing import LineSplitter, TooLarge
-from tollhouse.wire.malformed import Malformed
 from tollhouse.wire.messages import Message, ProtocolError
 
 # Past this many, the input is left unread until some have been answered.
@@ -79,9 +78,7 @@ class StdioListener:
             # So that messages begin in the order in which they came.
             await asyncio.sleep(0)
         except ProtocolError as mistake:
-            guess = mistake.guess if isinstance(mistake, Malformed) else message
-            assert guess is not None
-            self._start(self._write(await self._sessions.relay.turn_away(LOCAL_AGENT, guess, mistake)))
+            self._start(self._write(await self._sessions.relay.turn_away(LOCAL_AGENT, message, mistake)))
 
     def _session_for(self, request: Message) -> Session:
         self._sessions.admit(request)
