@@ -95,9 +95,9 @@ class Tasks:
 
     def call_behind(self, caller: Caller, message: Message) -> Call | None:
         """For a task's progress, log lines and questions, which may come on any stream."""
-        task = None
         if caller.principal.subject not in self._tasks:
             return None
+        task = None
         if id := messages.related_task(message):
             task = self._find(caller, id)
         elif (

@@ -81,10 +81,8 @@ class Fetched:
 
     def discard(self, value: str) -> bool:
         """An upstream has refused it. Returns whether asking again may give another."""
-        now, holders = (
-            time.time(),
-            [e for e in self._entries.values() if e.watched and e.watched.value == value],
-        )
+        now = time.time()
+        holders = [e for e in self._entries.values() if e.watched and e.watched.value == value]
         for entry in holders:
             if now - entry.discarded > SECONDS_BETWEEN_DISCARDS:
                 entry.until, entry.discarded = 0, now

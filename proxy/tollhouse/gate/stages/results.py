@@ -37,7 +37,7 @@ class Results:
     def _fit(self, call: Call | None, message: Message) -> Message:
         # Secrets first: once a mask has taken a part of one, the rest is not recognised.
         message = self.cleaned(message)
-        return masked(call, message) if call else message
+        return _masked(call, message) if call else message
 
     def mask_stream(self, call: Call, exchange: Exchange) -> None:
         """For the notifications and questions that come during a call."""
@@ -70,10 +70,10 @@ class Results:
 
     async def from_own_tool(self, call: Call, outcome: Outcome) -> Outcome:
         if reply := outcome.reply:
-            outcome.reply = await aside(len(reply.payload), lambda: masked(call, self.scrubbed(reply)))
+            outcome.reply = await aside(len(reply.payload), lambda: _masked(call, self.scrubbed(reply)))
         return outcome
 
 
-def masked(call: Call, message: Message) -> Message:
+def _masked(call: Call, message: Message) -> Message:
     kinds = call.decision.mask
     return message.filtered(partial(mask_result, kinds=kinds)) if kinds else message

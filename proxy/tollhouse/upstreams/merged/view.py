@@ -169,10 +169,8 @@ class MergedView(View):
         reference = object_in(request.params, "ref")
         if reference.get("type") == "ref/prompt":
             prompt = _known(await self._find_prompt(str(reference.get("name")), request), "prompt")
-            owner, request = (
-                prompt.connection,
-                request.with_members({"ref": reference | {"name": prompt.name}}),
-            )
+            owner = prompt.connection
+            request = request.with_members({"ref": reference | {"name": prompt.name}})
         else:
             owner = _known(await self._owners.find(str(reference.get("uri")), request), "resource")
         reply = await owner.request(request, exchange)

@@ -33,6 +33,10 @@ class Rejected(NotReceived):
         self.status = status
 
 
+class StreamBroke(Unavailable):
+    """The connection failed midway, so the upstream may have acted."""
+
+
 class HttpClient:
     followed_redirects: tuple[int, ...] = (307, 308)
 
@@ -155,7 +159,7 @@ class HttpClient:
         except (aiohttp.ClientError, OSError) as problem:
             raise self._broken(problem) from None
 
-    def _broken(self, problem: Exception) -> "StreamBroke":
+    def _broken(self, problem: Exception) -> StreamBroke:
         return StreamBroke(f"the connection to upstream {self.name!r} broke: {cause_of(problem)}")
 
     def failure(self, response: aiohttp.ClientResponse) -> Unavailable:
@@ -166,7 +170,3 @@ class HttpClient:
 
     async def close(self) -> None:
         await self._session.close()
-
-
-class StreamBroke(Unavailable):
-    pass
