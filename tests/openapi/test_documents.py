@@ -92,7 +92,7 @@ def test_a_wrong_file_names_its_cause(tmp_path, text, cause):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("// Billing\n{}", "no comments"), ('{"openapi": "3.1.0",\n}', r"api.json:2: not valid JSON")],
+    [("// Billing\n{}", "no comments"), ('{"openapi": "3.1.0",\npaths: {}}', r"api.json:2: not valid JSON")],
 )
 def test_wrong_json_names_its_cause(tmp_path, text, cause):
     (file := tmp_path / "api.json").write_text(text)
