@@ -22,7 +22,7 @@ def _base(root):
     images.build_root(root)
     # python:slim has no Node.
     (root / "bin/node").unlink()
-    shutil.rmtree(root / (ROOT / ".tools").resolve().relative_to("/"), ignore_errors=True)
+    shutil.rmtree(root / "opt/.tools", ignore_errors=True)
     programs = [shutil.which(name, path="/usr/bin:/bin") for name in _PROGRAMS]
     for found in programs:
         images._copy(found, root, f"/bin/{Path(found).name}")

@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from tests.conftest import ROOT
 from tests.executors.support import program
 from tollhouse.executors.host_files import own_python
 
@@ -15,8 +16,14 @@ IMAGE, IMAGE_WITHOUT_PYTHON = "localhost/tollhouse-test", "localhost/tollhouse-t
 _PROGRAMS = "sh bash cat chmod env head ln ls mkdir mkfifo printf rm setsid sleep tail touch tr true wc yes"
 
 
+def _in_image(path):
+    """The checkout may be under /tmp, which a sandbox covers."""
+    path = Path(os.path.normpath(path))
+    return "/opt" / path.relative_to(ROOT) if path.is_relative_to(ROOT) else path
+
+
 def _copy(source, root, target=None):
-    copy = root / str(target or os.path.normpath(source)).lstrip("/")
+    copy = root / str(target or _in_image(source)).lstrip("/")
     copy.parent.mkdir(parents=True, exist_ok=True)
     shutil.copy(source, copy)
 
@@ -42,7 +49,7 @@ def build_root(root, *, interpreters=True):
         node = os.path.realpath(program("node", "node"))
         for name, found in (("python3", own_python()), ("python", own_python()), ("node", node)):
             _copy(found, root)
-            (root / "bin" / name).symlink_to(found)
+            (root / "bin" / name).symlink_to(_in_image(found))
         programs += [own_python(), node, *library.glob("lib-dynload/*.so")]
     _copy_libraries(programs, root)
     return root

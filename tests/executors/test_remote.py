@@ -13,8 +13,10 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from tests.executors.support import Bench, eventually, long_sleep, running
 from tollhouse.config.models import Config
 from tollhouse.config.secrets import SecretSource
+from tollhouse.config.tls import ServerTls
 from tollhouse.errors import Unavailable, UsageError
-from tollhouse.executors import server, tls
+from tollhouse.executors import server
+from tollhouse.net.tls import server_context
 from tollhouse.secrets.sources import read_source
 
 
@@ -31,7 +33,9 @@ def serving(*arguments):
 async def test_https_needs_the_token_and_a_trusted_certificate(tmp_path, token):
     certificate, key = self_signed(tmp_path)
     (tmp_path / "wrong").write_text("wrong-token")
-    async with serving("127.0.0.1:0", token, tls.presenting(certificate, key)) as url:
+    async with serving(
+        "127.0.0.1:0", token, server_context(ServerTls(certificate=certificate, key=key), "")
+    ) as url:
         remote = {"kind": "remote", "spares": 0, "url": url, "token": token, "ca": certificate}
         async with Bench(remote) as box:
             assert (await box.shell("echo far")).stdout == "far\n"

@@ -9,7 +9,9 @@ from tollhouse.app import logs
 from tollhouse.config.loading import load_config
 from tollhouse.config.models import Config
 from tollhouse.config.secrets import SecretSource
-from tollhouse.executors import server, tls
+from tollhouse.config.tls import ServerTls
+from tollhouse.executors import server
+from tollhouse.net.tls import server_context
 from tollhouse.secrets import read_source
 
 
@@ -29,6 +31,6 @@ def serve_sandboxes(
         read_source,
         listen,
         SecretSource(file=token_file) if token_file else from_variable,
-        tls.presenting(tls_cert, tls_key) if tls_cert else None,
+        server_context(ServerTls(certificate=tls_cert, key=tls_key), "--tls-cert") if tls_cert else None,
     )
     uvloop.run(server.serve_until_signalled(serving))

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Hashable
 from dataclasses import replace
 
-from tollhouse.errors import Unavailable
+from tollhouse.errors import TollhouseError, Unavailable
 from tollhouse.executors import backends
 from tollhouse.executors.backend import Context, Executor, Spec
 from tollhouse.executors.jobs import Job, Program
@@ -41,7 +41,7 @@ class Pool:
                 try:
                     executor = backends.load(name, self._context)
                     abilities = await self._probe(executor)
-                except Unavailable as problem:
+                except TollhouseError as problem:
                     passed_over.append(f"{name}: {problem}")
                     continue
                 why = "the strongest that works here" if kind == "auto" else "as configured"

@@ -115,6 +115,9 @@ class Container:
 
     def _ceilings(self, spec: Spec, setup: Setup) -> list[str]:
         mode = f"{'rw' if spec.writable else 'ro'},exec,nosuid,nodev,mode=1777,size={spec.disk_bytes + 2**20}"
+        if self._is_podman:
+            # Or it would first fill the folder with what the image has there.
+            mode += ",notmpcopyup"
         return [
             *(f"--tmpfs={folder}:{mode}" for folder in setup.scratch),
             f"--memory={spec.memory_ceiling}",

@@ -16,6 +16,7 @@ import structlog
 from yarl import URL
 
 from tollhouse.config.secrets import SecretSource
+from tollhouse.config.tls import ClientTls
 from tollhouse.errors import TollhouseError, Unavailable
 from tollhouse.executors.backend import (
     Channel,
@@ -27,7 +28,7 @@ from tollhouse.executors.backend import (
     image_interpreters,
 )
 from tollhouse.executors.backends import kubernetes_objects as objects
-from tollhouse.executors.tls import trusting
+from tollhouse.net.tls import client_context
 
 log = structlog.get_logger()
 
@@ -78,7 +79,7 @@ class Kubernetes:
             ca = config.ca or _SERVICE_ACCOUNT / "ca.crt"
         else:
             raise Unavailable("outside a cluster it needs executor.url and executor.token")
-        self._tls = trusting(ca)
+        self._tls = client_context(ClientTls(ca=ca), "executor")
         self._pods = f"api/v1/namespaces/{config.namespace}/pods"
         self._policies = f"apis/networking.k8s.io/v1/namespaces/{config.namespace}/networkpolicies"
         self._swept = False
@@ -96,7 +97,7 @@ class Kubernetes:
             path=None,
         )
         async with aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=self._tls), timeout=_TIMEOUT
+            connector=aiohttp.TCPConnector(ssl=self._tls or True), timeout=_TIMEOUT
         ) as session:
             await self._prepare_namespace(session)
             try:

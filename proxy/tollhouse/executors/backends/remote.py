@@ -8,9 +8,10 @@ from http import HTTPStatus
 import aiohttp
 import msgspec
 
+from tollhouse.config.tls import ClientTls
 from tollhouse.errors import Unavailable
 from tollhouse.executors.backend import Channel, Context, Spec
-from tollhouse.executors.tls import trusting
+from tollhouse.net.tls import client_context
 
 ROUTE = "/v1/sandbox"
 # Each side ends the sandbox when the other has been silent for half as long again.
@@ -36,7 +37,7 @@ class Remote:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._url = context.config.url or ""
-        self._tls = trusting(context.config.ca) if self._url.startswith("https:") else None
+        self._tls = client_context(ClientTls(ca=context.config.ca), "executor")
 
     @contextlib.asynccontextmanager
     async def open(self, spec: Spec) -> AsyncIterator[Channel]:
