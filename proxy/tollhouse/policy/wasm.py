@@ -5,6 +5,7 @@ import json
 import platform
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -55,7 +56,11 @@ def compile_module(wasm: bytes, cache: Cache) -> wasmtime.Module:
     """Raises wasmtime.WasmtimeError for what is not Wasm."""
 
     def compiled() -> bytes:
-        return bytes(wasmtime.Module(_engine(), wasm).serialize())
+        code = bytes(wasmtime.Module(_engine(), wasm).serialize())
+        # glibc would keep the compiler's working memory for the life of the process.
+        with suppress(AttributeError):
+            ctypes.CDLL(None).malloc_trim(0)
+        return code
 
     key = platform.machine().encode() + wasm
     try:
