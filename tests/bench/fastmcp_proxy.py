@@ -1,5 +1,6 @@
 """fastmcp's proxy at its best: one client that stays connected, and JSON replies. In its own environment."""
 
+import logging
 import sys
 
 import uvicorn
@@ -9,6 +10,7 @@ from fastmcp.server import create_proxy
 
 
 async def serve(url, port):
+    logging.disable(logging.INFO)
     async with Client(url, mode="legacy") as shared:
         app = create_proxy(shared).http_app(json_response=True)
         config = uvicorn.Config(app, port=port, log_level="error", access_log=False, timeout_keep_alive=600)

@@ -79,7 +79,11 @@ def main():
         one, ten, p99 = uvloop.run(large_results(route))
         times = f"{ten * 1000:.0f} ms, {ten / one:.1f} times one of 1 MB"
         rig.verdict(f"a 10 MB result: {times} (at most 12)", ten / one <= 12)
-        rig.verdict(f"small calls beside 10 MB results: p99 {p99:.0f} ms (under 50)", p99 < 50)
+        direct = uvloop.run(large_results(upstream))[2]
+        text = (
+            f"small calls beside 10 MB results: p99 {p99:.0f} ms (under 50); {direct:.0f} ms without a proxy"
+        )
+        rig.verdict(text, p99 < 50)
 
         with rig.tollhouse(upstream) as replica:
             alone, together = uvloop.run(rate(route)), uvloop.run(rate(route, replica))

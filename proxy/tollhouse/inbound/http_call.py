@@ -9,6 +9,7 @@ from tollhouse.inbound.streams import Stream
 from tollhouse.principal import Principal
 from tollhouse.wire import framing, protocol
 from tollhouse.wire import headers as mcp_headers
+from tollhouse.wire.large import LARGE_BYTES
 from tollhouse.wire.messages import Message
 
 # Clients before this version take an event without data for a broken message.
@@ -47,6 +48,9 @@ class HttpCall:
 
     async def finish(self, reply: Message | None) -> None:
         response = self._response
+        if reply and len(reply.payload) >= LARGE_BYTES:
+            # Adding the facts has just copied it, and encoding will again. Small calls get a turn between.
+            await asyncio.sleep(0.001)
         if self._stream:
             await self._stream.finish(reply)
             # Another response may have taken the stream over.
