@@ -1,5 +1,6 @@
 import os
 import sys
+import uuid
 from pathlib import Path
 
 import pytest
@@ -25,3 +26,9 @@ def anyio_backend():
 def _private_user_folders(tmp_path_factory):
     """No test writes to the developer's own state folder."""
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
+@pytest.fixture
+def tag():
+    """Tells one test's calls apart at an upstream that several share."""
+    return f"tag-{uuid.uuid4().hex[:12]}x"

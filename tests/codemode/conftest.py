@@ -1,5 +1,3 @@
-import uuid
-
 import pytest
 
 from tests.codemode.desk import CONTRACTS, ENV, ODD_UPSTREAMS, RULES, TOOLS, Coder, config_for
@@ -18,8 +16,7 @@ def tollhouse(upstream, tmp_path_factory):
     config = config_for(upstream, ("desk", *ODD_UPSTREAMS))
     with Tollhouse(tmp_path_factory.mktemp("code"), config, CONTRACTS, RULES, env=ENV) as running:
         yield running
-    written = "".join(file.read_text() for file in running.audit.glob("*.jsonl")) + running.log
-    assert [name for name, value in ENV.items() if value in written] == []
+    assert running.leaked(ENV) == []
 
 
 @pytest.fixture
@@ -30,8 +27,3 @@ def agent(tollhouse):
 @pytest.fixture
 def other_agent(tollhouse):
     return Coder(tollhouse.url, ENV["OTHER_TOKEN"])
-
-
-@pytest.fixture
-def tag():
-    return f"tag-{uuid.uuid4().hex[:12]}x"

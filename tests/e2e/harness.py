@@ -162,6 +162,11 @@ class Tollhouse:
         wanted = members | ({"kind": kind} if kind else {})
         return [each for each in records if all(each.get(key) == value for key, value in wanted.items())]
 
+    def leaked(self, secrets):
+        """The names of those whose value is in the audit log or in Tollhouse's own."""
+        written = "".join(file.read_text() for file in self.audit.glob("*.jsonl")) + self.log
+        return [name for name, value in secrets.items() if value in written]
+
     def verify(self):
         return cli("audit", "verify", self.audit)
 

@@ -1,7 +1,5 @@
 """One Tollhouse on each engine, shared by these tests. Each test tells its calls apart by `tag`."""
 
-import uuid
-
 import pytest
 
 from tests.e2e.harness import ENGINES, Tollhouse
@@ -21,8 +19,7 @@ def tollhouse(request, upstream, tmp_path_factory):
     with Tollhouse(folder, config_for(upstream), CONTRACTS, RULES, engine=request.param, env=ENV) as running:
         yield running
     assert running.verify().returncode == 0
-    written = "".join(file.read_text() for file in running.audit.glob("*.jsonl")) + running.log
-    assert [name for name, value in ENV.items() if value in written] == []
+    assert running.leaked(ENV) == []
 
 
 @pytest.fixture
@@ -33,8 +30,3 @@ def agent(tollhouse):
 @pytest.fixture
 def other_agent(tollhouse):
     return Agent(tollhouse.url, ENV["OTHER_TOKEN"])
-
-
-@pytest.fixture
-def tag():
-    return f"tag-{uuid.uuid4().hex[:12]}x"
